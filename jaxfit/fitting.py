@@ -1,0 +1,129 @@
+"""The one verb."""
+
+import math
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxfit import inputs, layout
+from jaxfit.inputs.tables import library_of
+from jaxfit.inputs.values import KindError, as_key
+from jaxfit.methods.least_squares import LeastSquares
+from jaxfit.numerics.floats import namespace
+from jaxfit.problem import Estimate, Fields, Method
+from jaxfit.report import failures, text
+from jaxfit.result import Fit, in_place_of_samples
+from jaxfit.result.context import Context, Dimensions, Groups, Recipe
+from jaxfit.status import ConvergenceWarning, FitError, Status
+
+DEFAULT_METHOD = LeastSquares()
+
+
+def fit(
+    x: Any,
+    y: Any,
+    method: Method = DEFAULT_METHOD,
+    *,
+    data: Any = None,
+    degree: int = 1,
+    intercept: bool = True,
+    weights: Any = None,
+    sigma: Any = None,
+    axis: int | str = -1,
+    groups: Any = None,
+    window: int | None = None,
+    per: str = "day",
+    key: Any = 0,
+    progress: bool | None = None,
+) -> Fit:
+    """Fit y = x · coef + intercept to one dataset, or to each of many.
+
+    Args:
+        x: (n,), or y's shape, or y's shape plus a last axis of features.
+        y: The responses. Every axis but `axis` is a batch axis. NaN marks an absent point.
+        method: `LeastSquares`, `GradientDescent`, `Ransac`, `Huber`, `MM`, `TheilSen`, `Orthogonal` or `York`.
+        data: A pandas, Polars or Arrow table, whose columns the other arguments may then name.
+        degree: Fit a polynomial in a single x.
+        intercept: False fits through the origin.
+        weights: Inverse variances up to a common factor.
+        sigma: Absolute one-sigma error bars of y, as a scalar or per point.
+        axis: The sample axis of y; for xarray, a dimension's name.
+        groups: A label per point. Gives one fit per label.
+        window: Gives at each point the fit of the last `window` points.
+        per: The unit of dates and durations: "second", "minute", "hour", "day" or "year".
+        key: An int or a JAX key, for methods that draw samples.
+        progress: Show a progress bar. By default only for long work, on a terminal or in a notebook.
+
+    Raises:
+        FitError: A single dataset could not be fitted. In a batch or under a trace, it gets a status instead.
+
+    >>> fit([1, 2, 3, 4], [2.1, 3.9, 6.2, 7.8]).equation()
+    'y = 1.94 x + 0.15'
+    """
+    check_method(method)
+    key = as_key(key)
+    given = {"x": x, "y": y} | {name: v for name, v in (("weights", weights), ("sigma", sigma)) if v is not None}
+    given |= {name: getattr(method, name) for name in method.per_point}
+    solver = method.prepared()
+    read = inputs.prepare(
+        given, table=data, axis=axis, degree=degree, intercept=intercept, per=per, settings=(solver, key)
+    )
+    arrays = read.data
+    grouping, labels = (None, {}) if groups is None else inputs.read_groups(groups, read.source, arrays.n)
+    if window is not None and (not isinstance(window, int | np.integer) or isinstance(window, bool) or window < 1):
+        raise ValueError(f"window must be a whole number of points, one or more; got {window!r}")
+    window = None if window is None else int(window)
+
+    estimate = layout.solve(arrays, solver, key, grouping, window, progress)
+    context = Context(
+        arrays.form, type(method), read.axis, window, None, read.x_names, read.y_names, per, read.x_is_time
+    )
+    if data is not None or type(y) is not np.ndarray:
+        context = context._replace(library=library_of(y if data is None else data))
+    if grouping is not None:
+        needs_rows = "inliers" in estimate or window is not None
+        context = context._replace(groups=Groups(labels, grouping.codes.copy() if needs_rows else None, arrays.n))
+    if context.replaces_axis:
+        estimate = in_place_of_samples(estimate, read.axis, window is not None)
+    if read.source.dims:
+        sample = read.source.sample
+        dropped = [name for name, coord in y.coords.items() if sample in coord.dims and window is None]
+        context = context._replace(
+            dimensions=Dimensions(y.dims, sample, y.coords.to_dataset().drop_vars(dropped).coords)
+        )
+    if read.one_sigma is not None:
+        estimate["sigma"] = namespace(estimate["level"]).full_like(estimate["level"], read.one_sigma)
+    kept = None
+    if method.interval_method(0.5) is not None:
+        kept = {name: v if isinstance(v, jax.Array) else v.copy() for name, v in arrays.fields.items()}
+        own_grouping = grouping and grouping._replace(codes=grouping.codes.copy())
+        context = context._replace(recipe=Recipe(arrays.dtype, read.axis, own_grouping, window))
+
+    report_outcome(estimate, context, arrays.fields)
+    return Fit(estimate if read.device is None else jax.device_put(estimate, read.device), context, kept)
+
+
+def check_method(method: object) -> None:
+    if not isinstance(method, Method):
+        called = isinstance(method, type) and issubclass(method, Method)
+        hint = f"{method.__name__}(), with parentheses" if called else "such as jaxfit.Huber()"  # type: ignore[attr-defined]
+        raise KindError(f"method must be a method's value, {hint}; got {method!r}")
+
+
+def report_outcome(estimate: Estimate, context: Context, fields: Fields) -> None:
+    """Raise for a single failed dataset, and warn once if any did not converge."""
+    status, remedies = estimate["status"], context.method.remedies
+    if isinstance(status, jax.core.Tracer):
+        return
+    if status.ndim == 0 and (code := int(status)) != Status.NOT_CONVERGED:
+        if code:
+            names = text.term_names(context.x_names, context.form.features, 1)
+            readable = all(getattr(values, "is_fully_addressable", True) for values in fields.values())
+            points = {name: np.asarray(values) for name, values in fields.items() if readable}
+            message = failures.explain(Status(code), context.form, int(estimate["n_obs"]), points, names, remedies)
+            raise FitError(message, Status(code))
+    elif Status.NOT_CONVERGED in remedies and (stopped := int((status == int(Status.NOT_CONVERGED)).sum())):
+        which = f"{stopped:,} of {math.prod(status.shape):,} fits" if status.ndim else "The fit"
+        warnings.warn(f"{which} did not converge. {remedies[Status.NOT_CONVERGED]}", ConvergenceWarning, stacklevel=3)

@@ -1,0 +1,142 @@
+"""From what the user passed to arrays that follow one convention."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfit.inputs import shapes, tables
+from jaxfit.inputs.arguments import Source, columns_in, read
+from jaxfit.inputs.dimensions import is_labelled, sample_dimension
+from jaxfit.inputs.labels import encode_columns
+from jaxfit.inputs.values import SECONDS_PER, KindError, Values
+from jaxfit.numerics.floats import Array, namespace
+from jaxfit.problem import Data, Fields, Form, Grouping
+
+FLOAT64 = np.dtype(np.float64)
+HIGHEST_DEGREE = 30
+
+
+class Input(NamedTuple):
+    data: Data
+    axis: int
+    """The sample axis of the user's y, counted from the end."""
+    x_names: tuple[str, ...]
+    y_names: tuple[str, ...]
+    x_is_time: bool
+    device: Any
+    """Where results go, if the input was JAX arrays that the host can read in place."""
+    source: Source
+    one_sigma: Array | None
+    """The error bar, if one was given for all points."""
+
+
+def prepare(
+    given: dict[str, Any], *, table: Any, axis: Any, degree: int, intercept: bool, per: str, settings: Any = ()
+) -> Input:
+    """`given` holds x, y and any per-point arguments. A tracer among `settings` makes the whole fit traced."""
+    _check_options(given, degree, intercept, per)
+    source = Source(None if table is None else tables.as_table(table))
+    if is_labelled(y := given["y"]):
+        sample = sample_dimension(given["x"], y, axis)
+        source, axis = Source(source.table, y.dims, y.indexes, sample), y.dims.index(sample)
+    elif tables.library_of(y) == "pandas":
+        tables.check_same_order(list(given.values()))
+    named = {name: read(name, value, source, per) for name, value in given.items()}
+    values = {name: one.values for name, one in named.items()}
+    if table is not None and isinstance(y, list | tuple) and named["y"].names:
+        values["y"] = values["y"]._replace(array=values["y"].array.T, low=None)
+    if per != "day" and not (values["x"].is_time or values["y"].is_time):
+        raise ValueError(f"per={per!r} is the unit of dates or durations, but x holds plain numbers")
+
+    y_shape = values["y"].array.shape
+    axis = shapes.sample_axis(y_shape, axis)
+    flat_x = shapes.check_x(values["x"].array.shape, y_shape, axis)
+    dtype, device, traced = _precision([one.array for one in values.values()], settings)
+    fields = _fields(values, dtype, traced, device is not None)
+    one_sigma = fields["sigma"] if "sigma" in fields and fields["sigma"].ndim == 0 else None
+    fields, batch = _arranged(fields, y_shape, axis, flat_x, named_dims=bool(source.dims))
+
+    features = fields["x"].shape[-1]
+    if degree > 1 and features > 1:
+        raise ValueError(
+            f"degree={degree} needs a single x, but x has {features} features; build the powers as columns"
+        )
+    weighting = "sigma" if "sigma" in fields else "weights" if "weights" in fields else None
+    x_ticks, y_ticks = (values[name].ticks if fields[name].dtype.kind == "m" else 1.0 for name in "xy")
+    form = Form(features, int(degree), bool(intercept), weighting, flat_x, (x_ticks, y_ticks))
+    data = Data(fields, batch, y_shape[axis], form, dtype)
+    return Input(data, axis, named["x"].names, named["y"].names, values["x"].is_time, device, source, one_sigma)
+
+
+def _check_options(given: dict[str, Any], degree: int, intercept: bool, per: str) -> None:
+    if not isinstance(degree, int | np.integer) or not 1 <= degree <= HIGHEST_DEGREE:
+        raise ValueError(f"degree must be a whole number from 1 to {HIGHEST_DEGREE}; got {degree!r}")
+    if not isinstance(intercept, bool | np.bool_):
+        raise KindError(f"intercept must be True or False; got {intercept!r}. To fix it at c, fit y - c with False")
+    if per not in SECONDS_PER:
+        raise ValueError(f"per must be one of {tuple(SECONDS_PER)}; got {per!r}")
+    if "weights" in given and "sigma" in given:
+        raise ValueError("Pass weights (relative) or sigma (absolute error bars), not both")
+
+
+def _precision(arrays: list[Array], settings: Any) -> tuple[np.dtype, Any, bool]:
+    """The dtype to compute in, the device of JAX input that the host can read, and whether to trace instead."""
+    on_device = [array for array in arrays if isinstance(array, jax.Array)]
+    tracers = [leaf for leaf in jax.tree.leaves(settings) if isinstance(leaf, jax.core.Tracer)]
+    if not on_device and not tracers:
+        return FLOAT64, None, False
+    floats = [array.dtype for array in on_device if jnp.issubdtype(array.dtype, jnp.floating)]
+    widest = max((dtype.itemsize for dtype in floats), default=8)
+    dtype = np.dtype(jax.dtypes.canonicalize_dtype(np.float64 if widest == 8 else np.float32))
+    if tracers or any(isinstance(array, jax.core.Tracer) for array in on_device):
+        return dtype, None, True
+    devices = {device for array in on_device for device in array.devices()}
+    if len(devices) == 1 and (device := devices.pop()).platform == "cpu":
+        return dtype, device, False
+    return dtype, None, True
+
+
+def _fields(values: dict[str, Values], dtype: np.dtype, traced: bool, from_device: bool) -> Fields:
+    fields = {}
+    for name, one in values.items():
+        if from_device:
+            one = one._replace(array=np.asarray(one.array))
+        if traced or from_device or (name not in ("x", "y") and one.array.dtype.kind == "m"):
+            one = one.floats(dtype)
+        fields[name] = one.array
+        if one.low is not None and name in ("x", "y"):
+            fields[f"{name}_low"] = one.low
+    if traced:  # a fresh view, because JAX remembers the precision at which it first saw an ndarray
+        return {name: jnp.asarray(v.view() if isinstance(v, np.ndarray) else v) for name, v in fields.items()}
+    return fields
+
+
+def _arranged(
+    fields: Fields, y: shapes.Shape, axis: int, flat_x: bool, named_dims: bool
+) -> tuple[Fields, shapes.Shape]:
+    rank, arranged = len(y) - 1, {}
+    for name, values in fields.items():
+        is_x = name in ("x", "x_low")
+        if is_x and flat_x:
+            values = values[..., None]
+        elif name not in ("x", "y", "x_low", "y_low"):
+            if values.ndim == 0:
+                values = namespace(values).broadcast_to(values, (y[axis],))
+            elif named_dims and values.ndim == len(y) and values.shape[axis] == 1:
+                shape = list(values.shape)
+                shape[axis] = y[axis]
+                values = namespace(values).broadcast_to(values, shape)
+            shapes.check_per_point(name, values.shape, y, axis)
+        arranged[name] = shapes.points_last(values, rank, axis, int(is_x))
+    return arranged, shapes.common_batch({name: v.shape[:rank] for name, v in arranged.items()}) if rank else ()
+
+
+def read_groups(groups: Any, source: Source, n: int) -> tuple[Grouping, dict[str, np.ndarray]]:
+    """The group of each of n points, and the sorted labels by the name of their column."""
+    columns, names, _ = columns_in("groups", groups, source)
+    codes, parts = encode_columns(columns)
+    if len(codes) != n:
+        raise ValueError(f"groups has {len(codes)} labels, but there are {n} points")
+    return Grouping(codes, len(parts[0])), dict(zip(names or ("group",), parts, strict=True))

@@ -1,0 +1,84 @@
+"""Arguments of any library as plain values, with the names that came with them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxfit.inputs import tables
+from jaxfit.inputs.dimensions import by_position, is_labelled
+from jaxfit.inputs.values import Values, as_values
+
+
+class Source(NamedTuple):
+    """Where the names in arguments are looked up."""
+
+    table: Any = None
+    dims: tuple = ()
+    indexes: Any = None
+    sample: Any = None
+
+
+class Named(NamedTuple):
+    values: Values
+    names: tuple[str, ...] = ()
+
+
+def columns_in(name: str, given: Any, source: Source) -> tuple[list[Any], tuple[str, ...], bool]:
+    """The arrays that an argument stands for, their names if known, and whether it is a set of columns."""
+    if source.table is not None and (several := _are_names(given, source.table)) is not None:
+        wanted = list(given) if several else [given]
+        return [tables.column(source.table, one) for one in wanted], tuple(map(str, wanted)), several
+    if is_labelled(given):
+        if not source.dims:
+            if given.ndim > 1:
+                raise ValueError(f"{name} has named dimensions {given.dims} but y has none; pass both as DataArrays")
+            source = Source(None, given.dims, {}, *given.dims)
+        data, features = by_position(name, given, source.dims, source.indexes, source.sample)
+        own = () if given.name is None or data.ndim > len(source.dims) else (str(given.name),)
+        return [data], tuple(features or own), False
+    if tables.library_of(given):
+        if (series := tables.as_series(given)) is not None:
+            return [given], (str(series.name),) if series.name not in (None, "") else (), False
+        if hasattr(given, "columns"):
+            table = tables.as_table(given)
+            wanted = tables.names_of(table)
+            return [tables.column(table, one) for one in wanted], tuple(map(str, wanted)), True
+    return [given], (), False
+
+
+def _are_names(given: Any, table: Any) -> bool | None:
+    """False for one name, True for a list of them, None for values."""
+    if isinstance(given, str):
+        return False
+    if isinstance(given, list | tuple) and given and all(isinstance(item, str) for item in given):
+        known = tables.names_of(table)
+        as_long_as_a_column = len(given) == len(tables.column(table, known[0]))
+        return None if as_long_as_a_column and not any(item in known for item in given) else True
+    return None
+
+
+def read(name: str, given: Any, source: Source, per: str) -> Named:
+    if type(given) is np.ndarray:
+        return Named(as_values(name, given, per))
+    columns, names, several = columns_in(name, given, source)
+    titles = [f"{name} ({title!r})" for title in names] if len(names) == len(columns) else [name] * len(columns)
+    values = [as_values(title, _plain(column), per) for title, column in zip(titles, columns, strict=True)]
+    return Named(_side_by_side(values) if several else values[0], names)
+
+
+def _plain(column: Any) -> Any:
+    series = tables.as_series(column) if tables.library_of(column) else None
+    return column if series is None else tables.to_numpy(series)
+
+
+def _side_by_side(columns: list[Values]) -> Values:
+    if not columns:
+        raise ValueError("A table with no columns cannot be fitted")
+    if len(columns) == 1 and columns[0].low is None:
+        return columns[0]._replace(array=columns[0].array[:, None])
+    columns = [column.floats(np.dtype(np.float64)) for column in columns]
+    high = np.stack([column.array for column in columns]).T
+    low = None
+    if any(column.low is not None for column in columns):
+        low = np.stack([np.zeros(len(high)) if column.low is None else column.low for column in columns]).T
+    return Values(high, 1.0, any(column.is_time for column in columns), low)

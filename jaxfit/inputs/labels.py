@@ -1,0 +1,134 @@
+"""Group labels of any type as sorted integer codes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxfit.inputs.tables import as_series, library_of, to_numpy
+from jaxfit.inputs.values import KindError, is_missing
+
+Encoded = tuple[np.ndarray, np.ndarray]
+"""Each row's position among the labels, or -1 if its label is missing; and the sorted labels."""
+
+
+def encode_columns(columns: Sequence[Any]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Codes for the combinations that occur, and each column's value in each combination."""
+    codes, labels = encode(columns[0])
+    parts = [labels]
+    for column in columns[1:]:
+        inner, labels = encode(column)
+        codes, pairs = _of_present(codes * len(labels) + inner, (codes < 0) | (inner < 0))
+        parts = [*(part[pairs // len(labels)] for part in parts), labels[pairs % len(labels)]]
+    return codes, parts
+
+
+def combined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """One label for each group: a tuple where there are several columns."""
+    if len(parts) == 1:
+        return parts[0]
+    columns = (part if part.dtype.kind in "mM" else part.tolist() for part in parts)
+    return np.fromiter(zip(*columns, strict=True), object, len(parts[0]))
+
+
+def positions_among(wanted: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Where each wanted label stands among `labels`, or -1."""
+    if wanted.dtype.kind == labels.dtype.kind and labels.dtype.kind in "mM":
+        wanted = wanted.astype(labels.dtype)
+    known = {label: position for position, label in enumerate(labels.tolist())}
+    return np.array([known.get(label, -1) for label in wanted.tolist()], np.int64)
+
+
+def encode(given: Any) -> Encoded:
+    if isinstance(given, jax.core.Tracer):
+        raise KindError("groups decides the shape of the result, so it cannot be traced; pass a NumPy array")
+    if library_of(given) and (series := as_series(given)) is not None:
+        return _of_series(series)
+    if (
+        isinstance(given, list | tuple)
+        and len(set(map(type, given))) + any(isinstance(g, tuple) for g in given[:1]) > 1
+    ):
+        given = np.fromiter(given, object, len(given))  # NumPy would turn a NaN among text into "nan"
+    labels = np.asarray(given)
+    if labels.ndim != 1:
+        raise ValueError(f"groups must hold one label for each point, but it has shape {labels.shape}")
+    missing = np.ma.getmask(given)
+    if labels.dtype.kind in "fmM":
+        missing = missing | np.isnan(labels)
+    return _of_present(labels, missing)
+
+
+def _of_present(labels: np.ndarray, missing: Any) -> Encoded:
+    if np.any(missing):
+        codes = np.full(len(labels), -1)
+        codes[~missing], distinct = _of_present(labels[~missing], False)
+        return codes, distinct
+    if not len(labels):
+        return np.zeros(0, np.int64), labels
+    if labels.dtype.kind in "iu" and (span := int(labels.max()) - int(low := labels.min())) <= 4 * len(labels):
+        offsets = labels if low == 0 else np.subtract(labels, low, dtype=np.int64, casting="unsafe")
+        seen = np.zeros(span + 1, bool)
+        seen[offsets] = True
+        codes = offsets.astype(np.int64, copy=False) if seen.all() else (np.cumsum(seen) - 1)[offsets]
+        return codes, np.flatnonzero(seen).astype(labels.dtype) + low
+    if labels.dtype.kind in "OT":
+        first_rows: dict[Any, int] = {}
+        return _sorted(labels, np.fromiter(map(first_rows.setdefault, labels.tolist(), range(len(labels))), np.int64))
+    return _sorted(labels, _representatives(labels))
+
+
+def _representatives(labels: np.ndarray) -> np.ndarray:
+    """For each row, one chosen row with the same bytes. Hashing is many times faster than sorting the rows."""
+    width = next(width for width in (8, 4, 2, 1) if labels.itemsize % width == 0)
+    words = np.ascontiguousarray(labels).view(f"u{width}").reshape(len(labels), -1)
+    generator = np.random.default_rng(0)
+    found, rows, bits = np.empty(len(labels), np.int64), np.arange(len(labels)), min(len(labels).bit_length(), 20)
+    while len(rows):
+        factors = generator.integers(2**63, size=words.shape[1], dtype=np.uint64) * np.uint64(2) + np.uint64(1)
+        slots = (np.einsum("ij,j->i", words, factors) >> np.uint64(64 - bits)).view(np.int64)
+        winners = np.zeros(2**bits, np.int64)
+        winners[slots] = np.arange(len(rows))
+        found[rows] = rows[winners][slots]
+        differs = np.flatnonzero(words[winners].take(slots, axis=0) != words) // words.shape[1]
+        collided = differs[np.diff(differs, prepend=-1) > 0]
+        rows, words, bits = rows[collided], words[collided], len(collided).bit_length() + 1
+    return found
+
+
+def _sorted(labels: np.ndarray, representatives: np.ndarray) -> Encoded:
+    codes, rows = _of_present(representatives, False)
+    return _in_order(codes, labels[rows])
+
+
+def _in_order(codes: np.ndarray, distinct: np.ndarray) -> Encoded:
+    """Renumber codes that point into unsorted labels, some of which may be missing."""
+    ranks = np.full(len(distinct) + 1, -1)
+    if distinct.dtype.kind not in "OT":
+        labels, ranks[:-1] = np.unique(distinct, return_inverse=True)
+        return ranks[codes], labels
+    items = distinct.tolist()
+    present = [i for i, item in enumerate(items) if not is_missing(item)]
+    try:
+        order = sorted(present, key=items.__getitem__)
+    except TypeError:  # labels of mixed types have no order of their own
+        order = sorted(present, key=lambda i: (type(items[i]).__name__, str(items[i])))
+    ranks[order] = np.arange(len(order))
+    return ranks[codes], distinct[order]
+
+
+def _of_series(series: Any) -> Encoded:
+    import narwhals as nw
+
+    if series.dtype.is_numeric() or series.dtype.is_temporal():
+        if series.dtype.is_integer() and series.null_count():
+            return _of_present(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
+        return encode(to_numpy(series))
+    if series.implementation.is_pandas():
+        codes, distinct = series.to_native().factorize()
+        return _in_order(codes, np.asarray(distinct))
+    if series.dtype in (nw.Categorical, nw.Enum):
+        series = series.cast(nw.String)
+    distinct = series.unique().drop_nulls().to_list()
+    codes = series.replace_strict(distinct, range(len(distinct)), default=-1, return_dtype=nw.Int64).fill_null(-1)
+    return _in_order(codes.to_numpy(), np.fromiter(distinct, object, len(distinct)))

@@ -1,0 +1,105 @@
+"""Reduces batches, groups, windows and shards to single dense datasets. Knows no method."""
+
+import math
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfit.layout.dense import solve_dense
+from jaxfit.layout.grouping import places_in_group
+from jaxfit.layout.groups import solve_groups
+from jaxfit.layout.job import Job, host_device
+from jaxfit.layout.lazy import solve_lazy
+from jaxfit.layout.loading import Rows
+from jaxfit.layout.progress import Progress
+from jaxfit.layout.results import Results
+from jaxfit.layout.traced import solve_traced
+from jaxfit.layout.windows import solve_windows
+from jaxfit.numerics.floats import Array, namespace
+from jaxfit.problem import PER_POINT_RESULTS, Data, Estimate, Grouping, Method
+
+
+def solve(
+    data: Data,
+    method: Method,
+    key: Array,
+    grouping: Grouping | None = None,
+    window: int | None = None,
+    progress: bool | None = None,
+) -> Estimate:
+    """Estimates of the batch's shape, followed by an axis of groups or of windows if there is one.
+
+    `data` holds JAX arrays throughout, or none. `method` is already prepared.
+    """
+    no_groups = grouping is not None and grouping.size == 0 and window is None
+    if 0 in data.batch or no_groups or data.n < (window or 1):
+        return _solve_nothing(data, method, key, grouping, window)
+    if isinstance(data.fields["y"], jax.Array):
+        method = jax.tree.map(lambda setting: jnp.asarray(setting, data.dtype), method)
+        return solve_traced(data, method, key, grouping, window)
+    if not all(isinstance(values, np.ndarray) for values in data.fields.values()):
+        return solve_lazy(
+            data, partial(solve, method=method, key=key, grouping=grouping, window=window, progress=False)
+        )
+    with Progress(progress) as bar:
+        job = start_job(data, method, key, bar)
+        if window is not None:
+            return _solve_rolling(job, data, grouping, window)
+        if grouping is not None:
+            return solve_groups(job, data, grouping)
+        return _solve_batch(job, data)
+
+
+def start_job(data: Data, method: Method, key: Array, progress: Progress) -> Job:
+    method = jax.tree.map(lambda setting: np.asarray(setting, data.dtype), method)
+    return Job(method, key, data.form, data.dtype, host_device(data.dtype), progress)
+
+
+def _solve_nothing(data: Data, method: Method, key: Array, grouping: Grouping | None, window: int | None) -> Estimate:
+    """Where no dataset has a point, each gets the estimate of a dataset that is all gaps."""
+    xp, rank = namespace(data.fields["y"]), len(data.batch)
+    fields = {name: xp.full((1, *v.shape[rank + 1 :]), np.nan, data.dtype) for name, v in data.fields.items()}
+    empty = solve(Data(fields, (), 1, data.form, data.dtype), method, key)
+    shape = data.batch + ((data.n,) if window else () if grouping is None else (grouping.size,))
+    points = (*shape, window) if window else (*data.batch, data.n)
+    return {
+        name: xp.broadcast_to(value[0], points)
+        if name in PER_POINT_RESULTS
+        else xp.broadcast_to(value, shape + value.shape)
+        for name, value in empty.items()
+    }
+
+
+def _solve_batch(job: Job, data: Data) -> Estimate:
+    rank = len(data.batch)
+    order = list(range(rank))
+    if rank > 1:  # walk the datasets in the order they have in memory
+        order.sort(key=lambda axis: -abs(data.fields["y"].strides[axis]))
+        fields = {name: v.transpose(*order, *range(rank, v.ndim)) for name, v in data.fields.items()}
+        data = data._replace(fields=fields, batch=tuple(data.batch[axis] for axis in order))
+    results = Results(math.prod(data.batch), data.n)
+    solve_dense(job, Rows(data), results)
+    flat = results.packed.unpack()
+    if rank <= 1:
+        return flat if rank else {name: values[0] for name, values in flat.items()}
+    shaped = {name: values.reshape(data.batch + values.shape[1:]) for name, values in flat.items()}
+    return {name: np.moveaxis(values, range(rank), order) for name, values in shaped.items()}
+
+
+def _solve_rolling(job: Job, data: Data, grouping: Grouping | None, window: int) -> Estimate:
+    """All series, and all groups within them, are joined into one; windows that straddle a joint are struck out."""
+    rank, count = len(data.batch), math.prod(data.batch)
+    order, short = slice(None), np.arange(window - 1)
+    if grouping is not None:
+        order, places = places_in_group(grouping.codes)  # type: ignore[assignment]
+        short = np.flatnonzero(places < window - 1)
+    series = {}
+    for name, values in data.fields.items():
+        ordered = np.broadcast_to(values, data.batch + values.shape[rank:])[(*[slice(None)] * rank, order)]
+        series[name] = ordered.reshape(count * data.n, *values.shape[rank + 1 :])
+    flat = solve_windows(job, series, window, (np.arange(count)[:, None] * data.n + short).ravel())
+    back = slice(None) if grouping is None else np.argsort(order)  # type: ignore[arg-type]
+    shaped = {name: values.reshape(count, data.n, *values.shape[1:])[:, back] for name, values in flat.items()}
+    return {name: values.reshape(data.batch + values.shape[1:]) for name, values in shaped.items()}

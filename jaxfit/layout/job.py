@@ -1,0 +1,86 @@
+"""Running kernels on host arrays: the device, the threads and the sizes of the pieces."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jaxfit.layout.compiling import call_compiled
+from jaxfit.layout.progress import Progress
+from jaxfit.problem import Form, Method, Stage
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+MOST_THREADS = 8
+"""Each holds a chunk and its temporaries, so this bounds the memory that a fit needs."""
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return ThreadPoolExecutor(min(cores, MOST_THREADS), thread_name_prefix="jaxfit")
+
+
+def chunk_points(stage: Stage, platform: str) -> int:
+    """A CPU wants pieces that fit its cache; an accelerator wants enough to fill it, and no more than it holds."""
+    return stage.chunk if platform == "cpu" else 64 * stage.chunk
+
+
+def host_device(dtype: np.dtype) -> Any:
+    """Where host arrays are fitted: JAX's default device, unless that is a TPU, which has no float64."""
+    default = jax.config.jax_default_device  # type: ignore[attr-defined]
+    device = jax.local_devices(backend=default)[0] if default is None or isinstance(default, str) else default
+    return jax.local_devices(backend="cpu")[0] if device.platform == "tpu" and dtype == np.float64 else device
+
+
+def padded(size: int, ratio: float) -> int:
+    """`size` rounded up to a ladder of 4 or 2 per step, or of 2 or 8 even steps per doubling (ratio 1.5 or less)."""
+    bits = (size - 1).bit_length()
+    if ratio >= 2:
+        return 1 << (bits + (ratio == 4 and bits % 2 == 0))
+    step = 1 << max(bits - (2 if ratio == 1.5 else 4), 0)
+    return -(-size // step) * step
+
+
+def ladder(points: int, chunk: int) -> float:
+    """Small work is padded generously, since a compilation costs far more than the padding."""
+    return 4 if 128 * points <= chunk else 2 if 2 * points <= chunk else 1.5 if points <= 16 * chunk else 1.125
+
+
+@dataclass
+class Job:
+    """What stays the same over all the pieces of one fit."""
+
+    method: Method
+    key: np.ndarray
+    form: Form
+    dtype: np.dtype
+    device: Any
+    progress: Progress
+
+    def call(self, function: Callable, static: tuple, *arguments: Any) -> Any:
+        """`function(form, *static, method, key, *arguments)`, compiled, with its results on the host."""
+        arguments = (self.method, self.key, *arguments)
+        results = call_compiled(function, (self.form, *static), arguments, self.device, self.dtype.itemsize == 8)
+        # Unlike the conversion, this wait can be interrupted.
+        return jax.tree.map(lambda leaf: np.asarray(leaf.block_until_ready()), results)
+
+    def chunk(self, stage: Stage) -> int:
+        return chunk_points(stage, self.device.platform)
+
+    def each(self, work: Callable[[Task], Result], tasks: Sequence[Task], points: int) -> Iterator[Result]:
+        """The results of `work` in order, computed on all cores. Ctrl-C cancels the tasks not yet begun."""
+        self.progress.expect(points)
+        results = map(work, tasks) if len(tasks) == 1 else _pool().map(work, tasks)
+        try:
+            for number, result in enumerate(results):
+                self.progress.advance(points * (number + 1) // len(tasks) - points * number // len(tasks))
+                yield result
+        finally:
+            del results

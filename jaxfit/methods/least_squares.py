@@ -1,0 +1,160 @@
+"""Least squares in closed form."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfit.methods.shared.basis import Basis, mean_point
+from jaxfit.methods.shared.exact_sums import ExactSums
+from jaxfit.methods.shared.float_sums import FloatSums, ResidualSums, fewest_points
+from jaxfit.methods.shared.regression import Errors, explained, regress, scatter
+from jaxfit.methods.shared.sampling import closing_gaps
+from jaxfit.model import Line, predict
+from jaxfit.numerics.floats import Array, epsilon
+from jaxfit.numerics.polynomial import expand, shift_matrix
+from jaxfit.numerics.sums import FEW_COLUMNS, cross, moments, product, sum_each
+from jaxfit.problem import Estimate, Form, Method, Problem, Stage, Summary, first_failure, static
+from jaxfit.status import Status
+
+MOST_TERMS = 5000
+"""Beyond this a Gram matrix of doubles takes gigabytes."""
+
+
+@dataclass(frozen=True)
+class LeastSquares(Method):
+    """Minimise Σ w (y - x · coef - intercept)² + ridge |coef|².
+
+    `cov` is "classic", "hc3" (MacKinnon and White, 1985) or "hac" (Newey and West, 1987, with `lags`
+    defaulting to 4 (n / 100)^(2/9)). A penalised estimate is biased, so with `ridge` its errors are NaN.
+
+    >>> import jaxfit as jf
+    >>> jf.fit([1, 2, 3, 4], [2.1, 3.9, 6.2, 7.8], jf.LeastSquares()).equation()
+    'y = 1.94 x + 0.15'
+    """
+
+    ridge: float = 0.0
+    cov: str = static("classic")
+    lags: int | None = None
+
+    def __post_init__(self) -> None:
+        self._require("ridge", lambda ridge: 0 <= ridge < np.inf, "a finite number, zero or more")
+        self._require_choice("cov", "classic", "hc3", "hac")
+        if self.cov != "classic":
+            self._require("ridge", lambda ridge: ridge == 0, f"0 with cov={self.cov!r}, as ridge gives no errors")
+        if self.lags is not None:
+            self._require("lags", lambda lags: lags >= 0 and lags % 1 == 0, "a whole number, zero or more")
+            if self.cov != "hac":
+                raise ValueError("LeastSquares: lags has a meaning only with cov='hac'")
+
+    def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
+        if _is_wide(form, n):
+            return (Stage(_solve_wide),)
+        if form.terms > MOST_TERMS:
+            raise ValueError(f"LeastSquares takes up to {MOST_TERMS} features, not {form.terms}; use GradientDescent")
+        if self.cov != "classic":
+            return tuple(Stage(FromSummary(summary), 2**17 // form.unknowns) for summary in summaries(form))
+        fast = 2**20 // form.terms if form.terms <= FEW_COLUMNS else 2**19 // form.terms
+        chunks = {FloatSums(): fast, ResidualSums(): 2**18, ExactSums(): 2**17 // form.unknowns}
+        return tuple(Stage(FromSummary(summary), chunks[summary], summary) for summary in summaries(form))
+
+    def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
+        if _is_wide(problem.form, len(problem)):
+            return _solve_wide(self, problem)
+        form, ridge = problem.form, jnp.asarray(self.ridge, problem.y.dtype)
+        basis, _ = Basis.around(problem, estimate["origin"], estimate["level"]).whitened(problem)
+        # Whitening would blow up a direction that only the penalty determines.
+        x_unit = jnp.where((ridge > 0) & ~jnp.isfinite(basis.x_unit**-2), 1, basis.x_unit)
+        basis = basis._replace(
+            x_unit=x_unit, mix=jnp.where(ridge > 0, jnp.eye(form.terms, dtype=ridge.dtype), basis.mix)
+        )
+        to_coef = basis.mix / expand(basis.x_unit, form.degree)[:, None] / basis.weight_unit
+        if form.degree > 1:
+            to_coef = product(shift_matrix(basis.origin, form.degree), to_coef)
+        penalty = cross(to_coef, to_coef)
+        penalty = ridge * jnp.where(jnp.isfinite(penalty), penalty, 0)
+
+        features, response, weights = basis.features(problem), basis.response(problem), basis.weights(problem)
+        pilot = lax.stop_gradient(regress(moments(features, response, weights), form.intercept, penalty).line)
+        residuals = response - predict(pilot, features)
+        fit = regress(moments(features, residuals, weights), form.intercept, penalty, pilot.coef)
+        scale = scatter(fit.rss, problem.count - form.unknowns)
+        if self.cov == "classic":
+            errors = fit.errors.times(jnp.where(ridge > 0, np.nan, basis.noise_level(problem, scale)))
+        else:
+            errors = self._sandwich(problem, fit.errors, features, residuals - predict(fit.line, features), weights)
+        line = Line(pilot.coef + fit.line.coef, pilot.intercept + fit.line.intercept)
+        r2 = explained(fit.rss, fit.tss)
+        return basis.estimate(problem, line, errors, scale=scale, r2=r2, status=estimate["status"])
+
+    def _sandwich(self, problem: Problem, errors: Errors, features: Array, residuals: Array, weights: Array) -> Errors:
+        rows = errors.whiten(features, problem.form.intercept)
+        scores = rows * (weights * residuals)[:, None]
+        supported = problem.count > problem.form.unknowns
+        if self.cov == "hc3":
+            freedom = 1 - weights * (rows**2).sum(axis=1)
+            supported &= (freedom > 64 * epsilon(freedom)).all()
+            scores = scores / freedom[:, None]
+            meat = cross(scores, scores)
+        else:
+            default = jnp.floor(4 * (problem.count.astype(scores.dtype) / 100) ** (2 / 9))
+            meat = _bartlett(scores, problem.present, jnp.asarray(default if self.lags is None else self.lags, int))
+        return errors.sandwich(meat, problem.form.intercept).times(jnp.where(supported, 1, np.nan))
+
+
+def summaries(form: Form) -> tuple[Any, ...]:
+    """The summaries that suit a form, fastest first."""
+    return (FloatSums(), ResidualSums(), ExactSums()) if form.terms == 1 else (FloatSums(), ExactSums())
+
+
+@dataclass(frozen=True)
+class FromSummary:
+    summary: Summary
+
+    def __call__(self, method: LeastSquares, problem: Problem) -> Estimate:
+        frame = self.summary.frame(problem)
+        estimate = self.summary.finish(method, problem.form, frame, self.summary.sums(problem, frame))
+        if method.cov == "classic":
+            return estimate
+        robust = method.differentiable(problem, estimate)
+        return estimate | {name: robust[name] for name in Errors._fields}
+
+
+def _bartlett(scores: Array, present: Array, lags: Array) -> Array:
+    """Σ (1 - |i - j| / (lags + 1)) sᵢ sⱼᵀ over present points, as the squares of moving sums."""
+    n = len(scores)
+    ordered = scores.at[closing_gaps(present)].get(mode="fill", fill_value=0)
+    running = jnp.pad(jnp.cumsum(ordered, axis=0), ((1, 0), (0, 0)))
+    places = jnp.arange(n)
+    ending = running[1:] - running[jnp.maximum(places - lags, 0)]
+    cut_short = jnp.where((places >= n - lags)[:, None], running[-1] - running[:-1], 0)
+    return (cross(ending, ending) + cross(cut_short, cut_short)) / (lags + 1).astype(scores.dtype)
+
+
+def _is_wide(form: Form, n: int) -> bool:
+    return form.features > max(n, 64)
+
+
+def _solve_wide(method: LeastSquares, problem: Problem) -> Estimate:
+    """Ridge with far more features than points, as the shortest solution of [X, √ridge I] z = y."""
+    form = problem.form
+    basis = Basis.around(problem, *mean_point(problem))
+    basis = basis._replace(x_unit=jnp.full_like(basis.x_unit, basis.x_unit.max()))
+    features, response, weights = basis.features(problem), basis.response(problem), basis.weights(problem)
+    shares = weights / weights.sum() * form.intercept
+    mean_x, mean_y = product(shares, features), product(shares, response)
+    roots = problem.root_weights / basis.weight_unit
+    rows, target = (features - mean_x) * roots[:, None], (response - mean_y) * roots
+    ridge = jnp.asarray(method.ridge, rows.dtype)
+    damping = jnp.sqrt(ridge) / basis.x_unit[0] / basis.weight_unit
+    q, r = jnp.linalg.qr(jnp.concatenate([rows.T, damping * jnp.eye(len(rows), dtype=rows.dtype)]))
+    solved = lax.linalg.triangular_solve(r, target[:, None], left_side=True, transpose_a=True)
+    slopes = product(q[: form.features], solved[:, 0])
+    status = first_failure(
+        (problem.count < fewest_points(form, ridge), Status.TOO_FEW_POINTS), (problem.invalid, Status.INVALID_DATA)
+    )
+    r2 = explained(*sum_each([(target - product(rows, slopes)) ** 2, target**2]))
+    line = Line(slopes, mean_y - product(mean_x, slopes))
+    return basis.estimate(problem, line, Errors.unknown(slopes), scale=jnp.full_like(r2, np.nan), r2=r2, status=status)

@@ -1,0 +1,1 @@
+"""Solving, sampling and scoring code that more than one method uses."""

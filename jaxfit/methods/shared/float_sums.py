@@ -1,0 +1,195 @@
+"""Least squares from one pass of ordinary sums, with a check of how many digits they kept."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfit.methods.shared.basis import mean_point
+from jaxfit.methods.shared.regression import (
+    Regression,
+    about_zero,
+    assemble,
+    explained,
+    noise_level,
+    regress,
+    scatter,
+)
+from jaxfit.model import Line
+from jaxfit.numerics.double import Double, exact_product, exact_sum
+from jaxfit.numerics.floats import Array, epsilon, pin, truncate
+from jaxfit.numerics.polynomial import expand, shift_matrix
+from jaxfit.numerics.sums import Moments, moments, product
+from jaxfit.problem import RETRY, Estimate, Form, Problem, first_failure
+from jaxfit.status import Status
+
+
+class Frame(NamedTuple):
+    """Sums are taken about this point and, if given, of the residuals from this slope."""
+
+    origin: Array
+    level: Array
+    slope: Array | None = None
+
+
+class Limits(NamedTuple):
+    """The largest factors by which rounding error may be magnified before a dataset is solved again."""
+
+    collinearity: float
+    residual: float
+    slope: float
+    intercept: float
+
+
+LIMITS = {8: Limits(300, 2e6, 1e6, 1e6), 4: Limits(30, 1e3, 300, 1e4)}
+"""By bytes per float. Typical data keeps 14 digits of 16, and the worst that passes keeps 10; in float32, 5."""
+
+NOISE = {8: 2.0**-93, 4: 2.0**-41}
+"""The relative error of the most careful sums. A smaller share of the variance is no scatter at all."""
+
+
+def fewest_points(form: Form, ridge: Array) -> Array:
+    return jnp.where(ridge > 0, 1 + form.intercept, form.unknowns)
+
+
+@dataclass(frozen=True)
+class FloatSums:
+    """The fast summary."""
+
+    additive = True
+    self_checking = True
+
+    def frame(self, sample: Problem) -> Frame:
+        if sample.form.degree > 1 or not sample.form.intercept:
+            return Frame(*mean_point(sample))
+        return Frame(_first_number(sample.x), _first_number(sample.y))
+
+    def reframe(self, estimate: Estimate) -> Frame:
+        return Frame(estimate["origin"], estimate["level"])
+
+    def sums(self, problem: Problem, frame: Frame) -> Moments:
+        features = expand(problem.x_from(frame.origin), problem.form.degree)
+        weights = problem.weights if problem.form.weighting else None
+        return moments(features, self._response(problem, frame), weights, problem.present)
+
+    def _response(self, problem: Problem, frame: Frame) -> Array:
+        return problem.y_from(frame.level)
+
+    def add(self, left: Moments, right: Moments) -> Moments:
+        return Moments(*(a + b for a, b in zip(left, right, strict=True)))
+
+    def finish(self, method: Any, form: Form, frame: Frame, sums: Moments) -> Estimate:
+        ridge = jnp.asarray(method.ridge, sums.y.dtype)
+        fit = regress(sums, form.intercept, ridge * jnp.eye(form.terms, dtype=ridge.dtype), frame.slope)
+        local, raw = self._lines(form, frame, fit.line)
+        trusted, raw = _checked(form, frame, sums, fit, raw)
+        trusted &= (ridge == 0) | (ridge > 0) & (form.degree == 1)
+        status = first_failure((sums.count < fewest_points(form, ridge), Status.TOO_FEW_POINTS), (~trusted, RETRY))
+        rss = jnp.where(fit.rss > NOISE[ridge.dtype.itemsize] * fit.tss, fit.rss, 0)
+        scale = scatter(rss, sums.count - form.unknowns)
+        errors = fit.errors.times(jnp.where(ridge > 0, np.nan, noise_level(form, scale)))
+        r2 = explained(rss, fit.tss)
+        return assemble(form, frame.origin, local, errors, raw=raw, status=status, n_obs=sums.count, scale=scale, r2=r2)
+
+    def _lines(self, form: Form, frame: Frame, correction: Line) -> tuple[Line, Line]:
+        local = Line(correction.coef, frame.level + correction.intercept)
+        return local, about_zero(form, frame.origin, local)
+
+
+@dataclass(frozen=True)
+class ResidualSums(FloatSums):
+    """For lines that fit very well or lie far out: sums of the exact residuals from a first fit."""
+
+    def frame(self, sample: Problem) -> Frame:
+        first = super().frame(sample)
+        sums = FloatSums().sums(sample, first)
+        line = regress(sums, sample.form.intercept).line
+        if not sample.form.intercept:
+            return Frame(first.origin, first.level, _finite_or_zero(line.coef))
+        mean = sums.centred()
+        slope = jnp.where(mean.xx[0] > 1e4 * epsilon(mean.y) * sums.xx[0], _finite_or_zero(line.coef), 0)
+        return Frame(first.origin + mean.x, first.level + mean.y, slope)
+
+    def reframe(self, estimate: Estimate) -> Frame:
+        """The first fit, moved to the mean of x, where its error is least."""
+        slope = _finite_or_zero(estimate["coef"])
+        to_mean = _finite_or_zero(-estimate["tilt"] / estimate["root"][0])
+        return Frame(estimate["origin"] + to_mean, estimate["level"] + product(to_mean, slope), slope)
+
+    def _response(self, problem: Problem, frame: Frame) -> Array:
+        dx, dy = exact_offsets(problem, frame.origin, frame.level)
+        dx, slope = dx[:, 0], _short(frame.slope)[0]
+        # A slope of half length times either half of dx is exact.
+        high = truncate(dx.high, _half_length(slope))
+        residual = pin(pin(dy.high - slope * high) - slope * pin(dx.high - high)) + pin(dy.low - slope * dx.low)
+        return jnp.where(problem.present, residual, 0)
+
+    def finish(self, method: Any, form: Form, frame: Frame, sums: Moments) -> Estimate:
+        return super().finish(method, form, frame._replace(slope=_short(frame.slope)), sums)
+
+    def _lines(self, form: Form, frame: Frame, correction: Line) -> tuple[Line, Line]:
+        local = Line(frame.slope + correction.coef, frame.level + correction.intercept)
+        pilot = Double.of(frame.level) - exact_product(_short(frame.slope)[0], frame.origin[0])
+        rest = pin(pilot.low + about_zero(form, frame.origin, correction).intercept)
+        return local, Line(local.coef, pilot.high + rest)
+
+
+def exact_offsets(problem: Problem, origin: Array, level: Array) -> tuple[Double, Double]:
+    """x - origin and y - level without rounding. Absent points are left as they are."""
+
+    def offset(name: str, reference: Array) -> Double:
+        difference = exact_sum(problem.fields[name], -reference)
+        low = problem.fields.get(f"{name}_low")
+        return difference if low is None else difference + Double.of(low)
+
+    return offset("x", origin), offset("y", level)
+
+
+def _half_length(value: Array) -> int:
+    return int(jnp.finfo(value.dtype).nmant) // 2 + 1
+
+
+def _short(slope: Array) -> Array:
+    return truncate(slope, _half_length(slope))
+
+
+def _finite_or_zero(value: Array) -> Array:
+    return jnp.where(jnp.isfinite(value), value, 0)
+
+
+def _first_number(values: Array) -> Array:
+    """The first of a few leading values that is not NaN: a reference near the data at no cost."""
+    first = jnp.zeros_like(values[0])
+    for i in reversed(range(min(4, len(values)))):
+        first = jnp.where(values[i] == values[i], values[i], first)
+    return first
+
+
+def _checked(form: Form, frame: Frame, sums: Moments, fit: Regression, raw: Line) -> tuple[Array, Line]:
+    """Whether the sums kept enough digits, and the line."""
+    limits = LIMITS[sums.y.dtype.itemsize]
+    smallest = float(jnp.finfo(sums.y.dtype).tiny) ** 0.75
+    squares = jnp.diagonal(sums.xx)
+    size = sums.yy + product(fit.line.coef**2, squares)
+    in_range = ((squares > smallest) & (squares < 1 / smallest)).all() & (size > smallest) & (size < 1 / smallest)
+
+    root = fit.errors.root
+    collinearity = (squares * (root**2).sum(axis=1)).max()
+    at_zero = fit.errors.tilt + product(expand(-frame.origin, form.degree), root)
+    raw_root = root if form.degree == 1 else product(shift_matrix(frame.origin, form.degree), root)
+    reach = jnp.sqrt(size * collinearity)
+    slopes_hold = (reach * jnp.sqrt((raw_root**2).sum(axis=1)) <= limits.slope * jnp.abs(raw.coef)).all()
+    # A near-perfect line is expected to keep every digit of its intercept, and the next stage is cheap for it.
+    demanding = (form.terms == 1 and frame.slope is None) & (size > 1e5 * fit.rss)
+    intercept_error = reach * jnp.sqrt(fit.errors.level_error**2 + (at_zero**2).sum())
+    intercept_holds = intercept_error <= jnp.where(demanding, 2e3, limits.intercept) * jnp.abs(raw.intercept)
+    residuals_hold = (size < limits.residual * fit.rss) | (sums.count == form.unknowns)
+    if frame.slope is not None:
+        # Residuals this small put every error far below the rounding of the data.
+        exact = size < 64 * epsilon(size) * fit.tss
+        vanishes = exact & (jnp.abs(raw.intercept) < 16 * epsilon(size) * intercept_error)
+        raw = raw._replace(intercept=jnp.where(vanishes, 0, raw.intercept))
+        residuals_hold, intercept_holds = residuals_hold | exact, intercept_holds | exact
+        in_range |= (squares[0] > smallest) & (size == 0) & (fit.tss > smallest**0.5) & (fit.tss < 1 / smallest)
+    return in_range & (collinearity < limits.collinearity) & residuals_hold & slopes_hold & intercept_holds, raw

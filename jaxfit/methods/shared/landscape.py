@@ -1,0 +1,189 @@
+"""The loss of one dataset as a function of the coordinates that a descent moves in."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfit.methods.shared.basis import Basis, mean_point
+from jaxfit.methods.shared.objective import Batch, on_batch, with_gradient
+from jaxfit.methods.shared.regression import Errors, about_zero, explained, scatter
+from jaxfit.model import Line, mse, mse_grad, predict, squared_error, squared_error_grad
+from jaxfit.numerics.floats import Array, epsilon
+from jaxfit.numerics.polynomial import expand
+from jaxfit.numerics.sums import product, sum_each, total
+from jaxfit.problem import Estimate, Problem, first_failure
+from jaxfit.status import Status
+
+MOST_WHITENED = 1024
+
+
+class Landscape:
+    """A user's own loss always sees the user's units, so standardising cannot change what is minimised."""
+
+    def __init__(
+        self, problem: Problem, loss: Callable | None, grad: Callable | None, standardize: bool, pointwise: bool
+    ) -> None:
+        form, self._problem, self._standardize = problem.form, problem, standardize
+        self._basis, singular, self._whitened = _standard_basis(problem)
+        self._is_mse = loss is None and grad in (None, mse_grad)
+        weights = self._basis.weights(problem)
+        self._standard = Batch(self._basis.features(problem), self._basis.response(problem), weights / total(weights))
+        self.everything = self._standard
+        if not (self._is_mse and standardize):
+            x, y = expand(problem.x_from(0.0), form.degree), problem.y_from(0.0)
+            self.everything = Batch(x, y, self._standard.weights)
+        unusable = problem.invalid
+
+        if self._is_mse:
+            self._loss = lambda line, batch: squared_error(line, *batch)
+            if grad is not None:
+                self._loss = with_gradient(self._loss, lambda line, batch: squared_error_grad(line, *batch))
+        else:
+            self.everything = _for_own_functions(problem, self.everything)
+            self._loss = on_batch(loss or mse, pointwise)
+            if grad is not None:
+                self._loss = with_gradient(self._loss, on_batch(grad, pointwise))
+            if pointwise:
+                unusable |= ~self._is_mean_over_points([given for given in (loss, grad) if given])
+
+        self.status = first_failure(
+            (problem.count < 1 + form.intercept, Status.TOO_FEW_POINTS),
+            (unusable, Status.INVALID_DATA),
+            (singular & (self._is_mse or form.terms == 1), Status.SINGULAR),
+        )
+        size = self._basis.y_unit**2 if self._is_mse else self._own_size()
+        self.loss_unit = size if standardize else 1.0
+        self.typical_loss = 1.0 if standardize else size
+
+    def _to_user(self, line: Line) -> Line:
+        return about_zero(
+            self._problem.form, self._basis.origin, self._basis.local_line(line, self._problem.form.degree)
+        )
+
+    def _from_user(self, line: Line) -> Line:
+        basis, form = self._basis, self._problem.form
+        local = about_zero(form, -basis.origin, line)
+        slopes = local.coef / basis.slope_units(form.degree)
+        offset = (local.intercept - basis.level) / basis.y_unit + product(basis.centre, slopes)
+        if basis.mix is None:
+            return Line(slopes, offset)
+        if form.terms == 1:
+            return Line(slopes / basis.mix[0], offset)
+        return Line(lax.linalg.triangular_solve(basis.mix, slopes[:, None], left_side=True)[:, 0], offset)
+
+    def _zero(self) -> Line:
+        dtype = self._problem.y.dtype
+        return Line(jnp.zeros(self._problem.form.terms, dtype), jnp.zeros((), dtype))
+
+    def _own_size(self) -> Array:
+        """The slope of a user's loss a standard deviation away; for the mean squared error, y's variance."""
+        away = jax.tree.map(lambda zero: zero + 1 / zero.size**0.5, self._zero())
+        gradient = jax.grad(lambda line: self._loss(self._to_user(self._allowed(line)), self.everything))(away)
+        size = jnp.maximum(
+            jnp.abs(gradient.intercept), jnp.abs(gradient.coef).max() * (not self._problem.form.intercept)
+        )
+        return jnp.where(size > 0, size / 2, 1)
+
+    def _is_mean_over_points(self, functions: list[Callable]) -> Array:
+        line, even = self._to_user(self._zero()), self.everything._replace(weights=jnp.ones_like(self.everything.y))
+        agrees = jnp.asarray(True)
+        for function in functions:
+            whole, mean = (jax.tree.leaves(on_batch(function, each)(line, even)) for each in (False, True))
+            for a, b in zip(whole, mean, strict=True):
+                agrees &= (jnp.abs(a - b) <= 1e-3 * jnp.abs(a) + epsilon(even.y) ** 0.5 * self._basis.y_unit).all()
+        return agrees
+
+    def _allowed(self, line: Line) -> Line:
+        return line if self._problem.form.intercept else Line(line.coef, jnp.zeros_like(line.intercept))
+
+    def start(self, init: Line | None) -> Line:
+        if init is None:
+            return self._zero()
+        init = self._allowed(Line(init.coef.reshape(-1), init.intercept.reshape(())))
+        return self._from_user(init) if self._standardize else init
+
+    def loss(self, line: Line, batch: Batch) -> Array:
+        line = self._allowed(line)
+        if self._is_mse or not self._standardize:
+            return self._loss(line, batch)
+        return self._loss(self._to_user(line), batch) / self.loss_unit
+
+    def batch_factor(self, size: int | None) -> Array:
+        """Rescales a sample's weights, already times the points each stands for, to what the loss expects."""
+        return 1.0 if self._is_mse else jnp.minimum(size / self._problem.count, 1).astype(self._problem.y.dtype)
+
+    def is_level(self, gradient: Line, tol: Array) -> Array:
+        """In standard coordinates the gradient is twice the distance to the minimum, whatever the data's units."""
+        rounding = 16 * epsilon(gradient.coef)
+        if not self._standardize:
+            (gradient,) = jax.vjp(self._to_user, self._zero())[1](gradient)
+            gradient = jax.tree.map(lambda part: part / self.typical_loss, gradient)
+        if not (self._standardize and self._is_mse):
+            offsets = jnp.abs(self._basis.origin / self._basis.x_unit).sum() + jnp.abs(
+                self._basis.level / self._basis.y_unit
+            )
+            rounding = jnp.minimum(rounding * (1 + offsets), rounding**0.5)
+        return jnp.maximum(jnp.abs(gradient.coef).max(), jnp.abs(gradient.intercept)) <= jnp.maximum(tol, rounding)
+
+    def estimate(self, line: Line, **others: Array) -> Estimate:
+        problem, form, basis = self._problem, self._problem.form, self._basis
+        standard = line if self._standardize else self._from_user(line)
+        x, y, shares = self._standard
+        weight = total(basis.weights(problem))
+        mean_square, variance = sum_each([shares * (predict(standard, x) - y) ** 2, shares * y**2])
+        scale = scatter(mean_square * weight, problem.count - form.unknowns)
+        errors = Errors.unknown(line.coef)
+        if self._is_mse and basis.mix is not None:
+            identity = jnp.eye(form.terms, dtype=y.dtype)
+            errors = Errors(jnp.asarray(form.intercept, y.dtype), jnp.zeros_like(line.coef), identity)
+            errors = errors.times(
+                jnp.where(self._whitened, basis.noise_level(problem, scale) / jnp.sqrt(weight), np.nan)
+            )
+        r2 = explained(mean_square, variance)
+        estimate = basis.estimate(problem, standard, errors, scale=scale, r2=r2, **others)
+        return estimate if self._standardize else estimate | line._asdict()
+
+
+def _for_own_functions(problem: Problem, batch: Batch) -> Batch:
+    """The weights as the user gave them, x in the user's shape, and a real point standing in for each absent one."""
+    stand_in = jnp.argmax(problem.present)
+    x = jnp.where(problem.present[:, None], batch.x, batch.x[stand_in])
+    y = jnp.where(problem.present, batch.y, batch.y[stand_in])
+    return Batch(x[:, 0] if problem.form.flat_x and problem.form.degree == 1 else x, y, problem.weights)
+
+
+def _standard_basis(problem: Problem) -> tuple[Basis, Array, Array]:
+    """Unit variances and, given enough points, no correlations; whether x is singular; whether it was whitened."""
+    form = problem.form
+    basis = Basis.around(problem, *mean_point(problem))
+    shares = basis.weights(problem)
+    shares = shares / total(shares)
+    response, features = basis.response(problem), basis.features(problem)
+    if form.intercept:
+        centre, mean = product(shares, features), total(shares * response)
+    else:
+        centre, mean = jnp.zeros_like(features[0]), 0.0
+    deviation = jnp.sqrt(total(shares * (response - mean) ** 2))
+    constant = deviation <= 4 * epsilon(deviation)
+    first = problem.y[jnp.argmax(problem.present)]
+    basis = basis._replace(level=jnp.where(constant & form.intercept, first, basis.level))
+    basis = basis._replace(y_unit=jnp.where(constant, jnp.maximum(jnp.abs(first), 1), basis.y_unit * deviation))
+    spread = jnp.sqrt(product(shares, (features - centre) ** 2))
+    varies = spread > 4 * epsilon(spread)
+    spread = jnp.where(varies, spread, 1)
+    if form.terms > MOST_WHITENED:
+        x_unit = jnp.where(varies, basis.x_unit * spread, 1)
+        return (
+            basis._replace(x_unit=x_unit, centre=jnp.where(varies, centre / spread, 0)),
+            ~varies.any(),
+            jnp.asarray(False),
+        )
+    basis = basis._replace(x_unit=jnp.where(varies[: form.features], basis.x_unit, 1))
+    white, singular = basis.whitened(problem)
+    enough = problem.count >= form.unknowns
+    whitened = enough & ~singular
+    mix = jnp.where(whitened, white.mix, jnp.diag(1 / spread))
+    return white._replace(mix=mix), (singular & enough) | ~varies.any(), whitened

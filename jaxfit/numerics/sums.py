@@ -1,0 +1,170 @@
+"""Sums and cross products over points, shaped so that XLA reads the points once."""
+
+from collections.abc import Callable, Sequence
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfit.numerics.double import Double, exact_sum
+from jaxfit.numerics.floats import Array, pin
+
+FEW_COLUMNS = 6
+"""Up to this many columns, explicit products beat a matrix product."""
+
+
+def block_length(values: Array) -> int:
+    """How many terms are added in a row before rounding would build up."""
+    return 2048 if values.dtype.itemsize == 8 else 256
+
+
+def reduce_each(terms: Sequence[Array], starts: Sequence[float], operations: Sequence[Callable]) -> list[Array]:
+    """Reduce each term along the last axis with its own operation, all in one pass."""
+
+    def combine(left: Sequence[Array], right: Sequence[Array]) -> tuple[Array, ...]:
+        return tuple(operation(a, b) for operation, a, b in zip(operations, left, right, strict=True))
+
+    initial = tuple(np.array(start, term.dtype) for start, term in zip(starts, terms, strict=True))
+    return list(lax.reduce(tuple(terms), initial, combine, (terms[0].ndim - 1,)))
+
+
+def _sum_blocks(terms: Sequence[Array]) -> list[Array]:
+    *lead, n = terms[0].shape
+    block = min(map(block_length, terms))
+    if n <= block:
+        return reduce_each(terms, [0] * len(terms), [lax.add] * len(terms))
+    whole = n - n % block
+    sums = _sum_blocks(_sum_blocks([term[..., :whole].reshape(*lead, -1, block) for term in terms]))
+    if whole == n:
+        return sums
+    return [a + b for a, b in zip(sums, _sum_blocks([term[..., whole:] for term in terms]), strict=True)]
+
+
+@jax.custom_jvp
+def sum_each(terms: list[Array]) -> list[Array]:
+    """Sum arrays of one shape along their last axis. Separate `sum` calls would each write a temporary."""
+    return _sum_blocks(terms)
+
+
+@sum_each.defjvp
+def _sum_each_jvp(primals: tuple, tangents: tuple) -> tuple[list[Array], list[Array]]:
+    sums = sum_each(*primals)
+    return sums, [
+        np.zeros(total.shape, tangent.dtype) if tangent.dtype == jax.dtypes.float0 else tangent.sum(axis=-1)
+        for total, tangent in zip(sums, tangents[0], strict=True)
+    ]
+
+
+def total(term: Array) -> Array:
+    return sum_each([term])[0]
+
+
+def product(a: Array, b: Array) -> Array:
+    """`a @ b` for vectors and matrices, in full precision on every device."""
+    if a.shape[-1] > FEW_COLUMNS:
+        return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+    terms = [a[..., j] * b[j] if b.ndim == 1 else a[..., j, None] * b[j] for j in range(a.shape[-1])]
+    return sum(terms[1:], terms[0])
+
+
+def cross(a: Array, b: Array) -> Array:
+    """`a.T @ b` for (n, j) and (n, k) arrays."""
+    (n, rows), columns = a.shape, b.shape[1]
+    if rows * columns <= 16 or n == 1 == min(rows, columns):
+        sums = sum_each([a[:, i] * b[:, j] for i in range(rows) for j in range(columns)])
+        return jnp.stack(sums).reshape(rows, columns)
+    block = block_length(a)
+    if n <= block or n % block or rows * columns > 32 * block:
+        return jnp.matmul(a.T, b, precision=lax.Precision.HIGHEST)
+    blocks = a.reshape(-1, block, rows), b.reshape(-1, block, columns)
+    return jnp.einsum("bni,bnj->bij", *blocks, precision=lax.Precision.HIGHEST).sum(axis=0)
+
+
+class Moments(NamedTuple):
+    """Weighted sums of features x, a response y, and their products."""
+
+    count: Array  # type: ignore[assignment]
+    weight: Array
+    x: Array
+    y: Array
+    xx: Array
+    xy: Array
+    yy: Array
+
+    def centred(self) -> "Moments":
+        """The moments about the weighted means, which take the place of `x` and `y`."""
+        x, y = self.x / self.weight, self.y / self.weight
+        xx, xy, yy = self.xx - x[:, None] * self.x, self.xy - x * self.y, self.yy - y * self.y
+        return Moments(self.count, self.weight, x, y, xx, xy, yy)
+
+
+def moments(x: Array, y: Array, weights: Array, counted: Array | None = None) -> Moments:
+    """Moments of (n, p) features and (n,) responses. `weights=None` gives one to each counted point."""
+    p = x.shape[1]
+    counted = weights > 0 if counted is None else counted
+    ones = counted.astype(f"int{8 * y.dtype.itemsize}")
+    if p > FEW_COLUMNS:
+        columns = jnp.concatenate([counted.astype(y.dtype)[:, None], x, y[:, None]], axis=1)
+        g = cross(columns if weights is None else columns * weights[:, None], columns)
+        return Moments(total(ones), g[0, 0], g[0, 1:-1], g[0, -1], g[1:-1, 1:-1], g[1:-1, -1], g[-1, -1])
+
+    values = [*(x[:, j] for j in range(p)), y]
+    weighted = values if weights is None else [value * weights for value in values]
+    pairs = list(combinations_with_replacement(range(p + 1), 2))
+    terms = [ones, *weighted, *(weighted[i] * values[j] for i, j in pairs)]
+    count, *sums = sum_each(terms if weights is None else [*terms, weights])
+    second = dict(zip(pairs, sums[p + 1 :], strict=False))
+    return Moments(
+        count=count,
+        weight=count.astype(y.dtype) if weights is None else sums[-1],
+        x=jnp.stack(sums[:p]),
+        y=sums[p],
+        xx=jnp.stack([second[min(i, j), max(i, j)] for i in range(p) for j in range(p)]).reshape(p, p),
+        xy=jnp.stack([second[i, p] for i in range(p)]),
+        yy=second[p, p],
+    )
+
+
+def double_gram(columns: Double) -> Double:
+    """`columns.T @ columns` for entries up to one, with about 40 more bits than a float64 holds (16 for float32).
+
+    Ozaki's scheme: cut into slices so short that their products add up without rounding.
+    """
+    n, k = columns.high.shape
+    block = block_length(columns.high)
+    if n <= block:
+        return _sliced_gram(columns)
+    blocks = columns.map(lambda part: jnp.pad(part, ((0, -n % block), (0, 0))).reshape(-1, block, k))
+    zero = Double.of(jnp.zeros((k, k), columns.high.dtype))
+    if k > 16:  # a Gram matrix per block would outgrow the data
+        return lax.scan(lambda gram, rows: (gram + _sliced_gram(rows), None), zero, blocks)[0]
+    return _double_total(jax.vmap(_sliced_gram)(blocks), zero)
+
+
+def _double_total(parts: Double, zero: Double) -> Double:
+    def add(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+        both = Double(*a) + Double(*b)
+        return both.high, both.low
+
+    nothing = np.zeros((), zero.high.dtype)
+    return Double(*lax.reduce((parts.high, parts.low), (nothing, nothing), add, (0,)))
+
+
+def _sliced_gram(columns: Double) -> Double:
+    grid = 2.0 ** ((jnp.finfo(columns.high.dtype).nmant + 2 - block_length(columns.high).bit_length()) // 2)
+
+    def rounded(value: Array, steps: float) -> Array:
+        return pin(lax.round(value * steps, lax.RoundingMethod.TO_NEAREST_EVEN) * (1 / steps))
+
+    first = rounded(columns.high, grid)
+    remainder = pin(columns.high - first)
+    second = rounded(remainder, grid * grid)
+    third = pin(remainder - second) + columns.low
+    mixed = cross(first, second)
+    tail = cross(first, third)
+    rest = second + third
+    small = tail + tail.T + cross(rest, rest)
+    return exact_sum(cross(first, first), pin(mixed + mixed.T)) + Double.of(pin(small))

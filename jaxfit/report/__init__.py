@@ -1,0 +1,1 @@
+"""Text, plots, tables and xarray out, from plain values."""

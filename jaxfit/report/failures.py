@@ -1,0 +1,79 @@
+"""The cause and the remedy of a failed fit, in words."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jaxfit.problem import Fields, Form
+from jaxfit.status import Status
+
+MOST_ROWS_INSPECTED = 100_000
+
+
+def explain(
+    status: Status, form: Form, n_obs: int, fields: Fields, names: Sequence[str], own: Mapping[Status, str]
+) -> str:
+    """`own` holds the method's texts, which replace the general ones unless the data shows a plainer cause."""
+    if status == Status.INVALID_DATA and (cause := invalid_value(fields, strict_sigma=status not in own)):
+        return cause
+    if status in own:
+        return own[status]
+    if status == Status.TOO_FEW_POINTS:
+        remedy = "Add points or drop terms" + ("; or use LeastSquares(ridge=...)" if n_obs > 1 else "")
+        found = f"{n_obs} usable point{'' if n_obs == 1 else 's'} for {form.unknowns} unknowns"
+        return f"Too few points: {found} (NaN and zero weights mean absent). {remedy}"
+    if status == Status.SINGULAR:
+        return _singular(form, fields, names)
+    return f"The fit ended with status {status.name}"
+
+
+def _present(fields: Fields) -> np.ndarray:
+    n = len(fields["y"])
+    absent = np.logical_or.reduce([np.isnan(values).reshape(n, -1).any(axis=1) for values in fields.values()])
+    return ~absent & (fields.get("weights", 1) != 0)  # type: ignore[no-any-return]
+
+
+def invalid_value(fields: Fields, strict_sigma: bool = True) -> str | None:
+    """The first value of one dataset that no fit can use, if there is one."""
+    for name, values in fields.items():
+        if values.dtype.kind == "m":
+            continue
+        values = values.reshape(len(values), -1)
+        checks = [(np.isinf(values), "Replace it with NaN to skip that point")]
+        if name in ("weights", "sigma"):
+            meaning = "Weights cannot be negative" if name == "weights" else "Error bars must be positive"
+            checks.append((values <= 0 if name == "sigma" and strict_sigma else values < 0, meaning))
+        for bad, remedy in checks:
+            if bad.any() and (places := np.argwhere(bad & _present(fields)[:, None])).size:
+                row, column = places[0]
+                kind = "infinite" if np.isinf(values[row, column]) else "negative" if values[row, column] else "zero"
+                return f"{name} is {kind} at point {row}. {remedy}"
+    return None
+
+
+def _singular(form: Form, fields: Fields, names: Sequence[str]) -> str:
+    if form.degree > 1:
+        return (
+            f"{names[0]} has too few distinct values for degree {form.degree}. Lower it, or use LeastSquares(ridge=...)"
+        )
+    if form.features == 1:
+        return (
+            f"{names[0]} has no spread: all its values are equal, so no slope exists. "
+            "For a vertical line, use Orthogonal() or Ransac(distance='orthogonal')"
+        )
+    involved = [names[j] for j in _dependent_columns(fields, form.intercept)] if fields else []
+    cause = (
+        f"{involved[0]} is constant" if len(involved) == 1 else f"{', '.join(involved) or 'The features'} are collinear"
+    )
+    return f"{cause}, so the coefficients are not determined. Drop a column, or use LeastSquares(ridge=...)"
+
+
+def _dependent_columns(fields: Fields, intercept: bool) -> np.ndarray:
+    rows = np.flatnonzero(_present(fields))
+    x = fields["x"][rows[:: -(-len(rows) // MOST_ROWS_INSPECTED)]]
+    eps = np.finfo(x.dtype if x.dtype.kind == "f" else float).eps
+    x = x.astype(float) - (x[0] if intercept else 0)
+    sizes = np.abs(x).max(axis=0)
+    _, strengths, directions = np.linalg.svd(x / np.where(sizes > 0, sizes, 1), full_matrices=False)
+    weak = directions[strengths <= max(1e3 * eps * strengths[0], 10 * strengths[-1])]
+    return np.flatnonzero(np.abs(weak).max(axis=0) > 1e-4)

@@ -1,0 +1,43 @@
+"""Results as a table or as an xarray dataset."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxfit.extras import require
+from jaxfit.status import Status
+
+STATUS_NAMES = [status.name for status in Status]
+
+
+def flat_columns(values: Mapping[str, np.ndarray], rank: int, terms: Sequence[str]) -> dict[str, np.ndarray]:
+    """A column per value, and one per term for those that have an axis of terms."""
+    columns = {}
+    for name, array in values.items():
+        if array.ndim == rank:
+            columns[name] = array.reshape(-1)
+        else:
+            columns |= {f"{name}_{term}": array[..., j].reshape(-1) for j, term in enumerate(terms)}
+    return columns
+
+
+def frame(keys: Mapping[str, np.ndarray], columns: dict[str, np.ndarray], library: str | None) -> Any:
+    import narwhals as nw
+
+    backend = require(library if library in ("polars", "pyarrow") else "pandas", "xarray")
+    columns = columns | {"status": np.array(STATUS_NAMES)[columns["status"]]}
+    # A label column must not hide a result of the same name.
+    named = {f"{name}_label" if name in columns else name: labels for name, labels in keys.items()}
+    plain = {name: labels.tolist() if labels.dtype == object else labels for name, labels in named.items()}
+    return nw.from_dict(
+        plain | {name: np.array(values) for name, values in columns.items()}, backend=backend
+    ).to_native()
+
+
+def dataset(values: Mapping[str, np.ndarray], dims: Sequence, coords: Mapping, terms: Sequence[str]) -> Any:
+    xarray = require("xarray", "xarray")
+    variables = {name: ((*dims, "term")[: array.ndim], np.array(array)) for name, array in values.items()}
+    result = xarray.Dataset(variables, coords)
+    result["status"].attrs = {"flag_values": list(range(len(Status))), "flag_meanings": " ".join(STATUS_NAMES)}
+    return result.assign_coords(term=list(terms)) if "term" in result.dims else result

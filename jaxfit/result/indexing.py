@@ -1,0 +1,75 @@
+"""Selecting datasets from a fit."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxfit.numerics.floats import namespace
+from jaxfit.problem import Estimate
+from jaxfit.result.context import Context, Dimensions, Groups
+
+
+def select(estimate: Estimate, context: Context, index: Any) -> tuple[Estimate, Context]:
+    batch = estimate["status"].shape
+    if not batch:
+        raise IndexError("This is the fit of a single dataset, so it cannot be indexed")
+    parts = index if isinstance(index, tuple) else (index,)
+    if any(isinstance(part, str) for part in parts):
+        raise IndexError("A fit is indexed by position; find a group's position in its labels")
+    on_host = not any(isinstance(part, jax.core.Tracer) for part in parts)
+    if on_host:  # JAX would clamp an index that is out of range
+        np.broadcast_to(False, batch)[index]
+    has_ellipsis = any(part is Ellipsis for part in parts)
+    by_rows = context.groups is not None and context.window is None
+    selected = {
+        name: values[(*parts, *[slice(None)] * (values.ndim - len(batch))) if has_ellipsis else index]
+        for name, values in estimate.items()
+        if not (by_rows and name == "inliers")
+    }
+    rank = selected["status"].ndim
+    plain = context._replace(axis=max(context.axis, -1 - rank), window=None, groups=None, dimensions=None)
+    if not on_host:
+        return selected, plain
+    if context.dimensions is not None:
+        plain = plain._replace(dimensions=_dimensions(context, batch, parts, rank))
+    if not context.replaces_axis:
+        return selected, plain
+
+    along = np.arange(batch[context.axis]).reshape(-1, *[1] * (-1 - context.axis))
+    positions = np.asarray(np.broadcast_to(along, batch)[index])
+    if by_rows and "inliers" in estimate and len(batch) == 1:
+        assert context.groups is not None and context.groups.codes is not None
+        rows = np.flatnonzero(np.isin(context.groups.codes, positions))
+        selected["inliers"] = namespace(estimate["inliers"]).take(estimate["inliers"], rows)
+    moving = [axis - rank for axis in range(rank) if positions.strides[axis]]
+    if len(moving) != 1:
+        return selected, plain._replace(axis=-1)
+    kept = positions[tuple(slice(None) if axis - rank == moving[0] else 0 for axis in range(rank))]
+    groups = _groups(context.groups, kept) if by_rows and context.groups else None
+    return selected, plain._replace(axis=moving[0], window=context.window, groups=groups)
+
+
+def _groups(groups: Groups, kept: np.ndarray) -> Groups:
+    columns = {name: labels[kept] for name, labels in groups.columns.items()}
+    if groups.codes is None:
+        return Groups(columns, None, groups.rows)
+    renumbered = np.full(groups.codes.max() + 2, -1)
+    renumbered[kept] = np.arange(len(kept))
+    codes = renumbered[groups.codes]
+    return Groups(columns, codes[codes >= 0], groups.rows)
+
+
+def _dimensions(context: Context, batch: tuple[int, ...], parts: tuple, rank: int) -> Dimensions | None:
+    """Names survive integers and slices."""
+    import xarray
+
+    old = context.dimensions
+    assert old is not None
+    if context.replaces_axis or not all(isinstance(p, int | np.integer | slice) or p is Ellipsis for p in parts):
+        return None
+    dims = [dim for dim in old.names if dim != old.sample]
+    kept = xarray.DataArray(np.broadcast_to(False, batch), old.coords, dims)[parts]
+    names = list(kept.dims)
+    names.insert(max(context.axis, -1 - rank) + rank + 1, old.sample)
+    return Dimensions(tuple(names), old.sample, kept.coords)

@@ -1,0 +1,194 @@
+"""The numbers of a fit: those the method gave, and those derived from them when read."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxfit import inference
+from jaxfit.inputs.labels import combined
+from jaxfit.layout.compiling import call_traceable
+from jaxfit.model import Line
+from jaxfit.numerics.floats import Array, namespace
+from jaxfit.problem import Estimate, Fields, Form
+from jaxfit.result.context import Context
+from jaxfit.status import Status
+
+
+def _apply(function: Callable, form: Form, estimate: Estimate, *arguments: Any) -> Any:
+    return function(estimate, form, *arguments)
+
+
+def _plain(value: Array) -> Array:
+    """A NumPy scalar in place of an array of no dimensions."""
+    return value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
+
+
+class FitValues:
+    __slots__ = ("_context", "_estimate", "_kept")
+    _estimate: Estimate
+    _context: Context
+    _kept: Fields | None
+
+    def __init__(self, estimate: Estimate, context: Context, kept: Fields | None = None) -> None:
+        for name, value in (("_estimate", estimate), ("_context", context), ("_kept", kept)):
+            object.__setattr__(self, name, value)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("A Fit is immutable")
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self._estimate, self._context, self._kept)
+
+    def _derive(self, function: Callable, *arguments: Any, estimate: Estimate | None = None) -> Any:
+        estimate = self._estimate if estimate is None else estimate
+        if namespace(estimate["level"], *jax.tree.leaves(arguments)) is np:
+            with np.errstate(all="ignore"):
+                result = function(estimate, self._context.form, *arguments)
+            return tuple(map(_plain, result)) if isinstance(result, tuple) else _plain(result)
+        views = jax.tree.map(lambda v: v if isinstance(v, jax.Array) else np.asarray(v).view(), (estimate, *arguments))
+        return call_traceable(_apply, (function, self._context.form), views)
+
+    def _stored(self, name: str, source: str = "") -> Array:
+        if name not in self._estimate:
+            raise AttributeError(f"This {self._context.method.__name__} fit has no {name}; it comes from {source}")
+        value = self._estimate[name]
+        if isinstance(value, np.ndarray):
+            value = value.view()
+            value.flags.writeable = False
+        return _plain(value)
+
+    def _only(self, values: Array, name: str) -> Array:
+        if (terms := self._context.form.terms) != 1:
+            raise AttributeError(f"A fit with {terms} coefficients has no single slope; read {name} instead")
+        return _plain(values[..., 0])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The batch's shape."""
+        return self._estimate["status"].shape  # type: ignore[no-any-return]
+
+    @property
+    def coef(self) -> Array:
+        """One coefficient per feature, or per power of x from 1 up, on a last axis."""
+        return self._stored("coef")
+
+    @property
+    def intercept(self) -> Array:
+        return self._stored("intercept")
+
+    @property
+    def slope(self) -> Array:
+        return self._only(self.coef, "coef")
+
+    @property
+    def line(self) -> Line:
+        return Line(self.coef, self.intercept)
+
+    @property
+    def coef_stderr(self) -> Array:
+        return self._derive(inference.coef_stderr)
+
+    @property
+    def slope_stderr(self) -> Array:
+        return self._only(self.coef_stderr, "coef_stderr")
+
+    @property
+    def intercept_stderr(self) -> Array:
+        return self._derive(inference.intercept_stderr)
+
+    @property
+    def coef_pvalue(self) -> Array:
+        """Two-sided, against a coefficient of zero."""
+        return self._derive(inference.coef_pvalue)
+
+    @property
+    def slope_pvalue(self) -> Array:
+        return self._only(self.coef_pvalue, "coef_pvalue")
+
+    @property
+    def intercept_pvalue(self) -> Array:
+        return self._derive(inference.intercept_pvalue)
+
+    @property
+    def cov(self) -> Array:
+        """The covariance of (intercept, *coef)."""
+        return self._derive(inference.covariance)
+
+    @property
+    def status(self) -> Array:
+        """A `Status` for a single NumPy dataset, otherwise an array of their values."""
+        status = self._stored("status")
+        return Status(status) if isinstance(status, np.integer) else status
+
+    @property
+    def ok(self) -> Array:
+        return self._estimate["status"] == 0
+
+    @property
+    def n_obs(self) -> Array:
+        """The number of points present."""
+        return self._stored("n_obs")
+
+    @property
+    def dof(self) -> Array:
+        """The points fitted (for RANSAC, the inliers) less the unknowns."""
+        return self._derive(inference.dof)
+
+    @property
+    def scale(self) -> Array:
+        """The residual standard deviation, at weight one."""
+        return self._stored("scale")
+
+    @property
+    def r2(self) -> Array:
+        return self._stored("r2")
+
+    @property
+    def chi2(self) -> Array:
+        """Σ (residual / sigma)² after a fit with `sigma`; otherwise NaN."""
+        return self._derive(inference.chi2)
+
+    @property
+    def inliers(self) -> Array:
+        """Which points RANSAC kept, in the shape of y; for windows, along a further last axis."""
+        inliers = self._stored("inliers", "Ransac")
+        stays = self._context.window is not None or self._context.axis == -1
+        return inliers if stays else namespace(inliers).moveaxis(inliers, -1, self._context.axis)
+
+    @property
+    def threshold(self) -> Array:
+        return self._stored("threshold", "Ransac")
+
+    @property
+    def steps(self) -> Array:
+        return self._stored("steps", "GradientDescent")
+
+    @property
+    def history(self) -> Array:
+        """The loss before each step. In a batch, datasets that stopped early are padded with NaN."""
+        history = self._stored("history", "GradientDescent(history=True)")
+        return history if isinstance(history, jax.core.Tracer) else history[..., : int(self.steps.max(initial=0))]
+
+    @property
+    def point(self) -> Array:
+        """A point (*x, y) on an orthogonal fit: the centroid."""
+        return self._stored("point", "Orthogonal or Ransac(distance='orthogonal')")
+
+    @property
+    def direction(self) -> Array:
+        """The unit vector along an orthogonal fit of one feature."""
+        return self._stored("direction", "an orthogonal fit of one feature; with more, read normal")
+
+    @property
+    def normal(self) -> Array:
+        """The unit vector (*x, y) at right angles to an orthogonal fit."""
+        return self._stored("normal", "Orthogonal or Ransac(distance='orthogonal')")
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The sorted labels of the groups."""
+        if self._context.groups is None:
+            raise AttributeError("This fit has no labels; they come from groups=")
+        return combined(list(self._context.groups.columns.values()))
