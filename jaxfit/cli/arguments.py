@@ -1,0 +1,108 @@
+"""The flags."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from jaxfit import __version__
+from jaxfit.cli import methods
+from jaxfit.cli.messages import UsageError
+
+SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " ", "comma": ",", "semicolon": ";"}
+EXAMPLES = """examples:
+  jaxfit fit points.csv
+  jaxfit fit assay.xlsx --x dose --y response --by plate --out results.csv
+  jaxfit fit levels.csv --x date --y level --per year --method theil-sen --plot trend.png"""
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see {self.prog} --help)")
+
+
+class Once(argparse.Action):
+    """argparse would keep the last of a repeated flag and drop the others."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        if getattr(namespace, self.dest) is not None:
+            parser.error(f"{option_string} can be given only once")
+        setattr(namespace, self.dest, values)
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = Parser(prog="jaxfit", description="Line fitting and linear regression in JAX.", epilog=EXAMPLES)
+    parser.add_argument("--version", action="version", version=f"jaxfit {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    about = "fit a line to the columns of a file"
+    _add_fit(commands.add_parser("fit", help=about, description=about, epilog=EXAMPLES, usage="%(prog)s FILE [flags]"))
+    about = "fit a noisy line four ways, draw it, and time 100,000 fits"
+    demo = commands.add_parser("demo", help=about, description=about)
+    demo.add_argument("--out", type=Path, default="jaxfit-demo.png", metavar="FILE", help="default: %(default)s")
+    options = parser.parse_args(argv)
+    if options.command == "fit":
+        methods.check(options)
+    return options
+
+
+def _add_fit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="CSV, TSV, spaced text, Parquet or xlsx; - is standard input")
+
+    add = parser.add_argument_group("columns, by name or by position from 1").add_argument
+    add("--x", "-x", nargs="+", action="extend", metavar="COL", help="one or more features: numbers or dates")
+    add("--y", "-y", action=Once, metavar="COL", help="the response; a two-column file needs neither --x nor --y")
+    add("--by", nargs="+", action="extend", metavar="COL", help="one fit per label in these columns")
+    add("--sigma", action=Once, metavar="COL|NUMBER", help="absolute error bars of y")
+    add("--weights", action=Once, metavar="COL", help="relative weights")
+
+    add = parser.add_argument_group("model").add_argument
+    names = f"{', '.join(methods.CLASSES)} (default: %(default)s)"
+    add(
+        "--method", type=methods.canonical, choices=methods.CLASSES, default="least-squares", metavar="NAME", help=names
+    )
+    add("--degree", type=int, default=1, metavar="N", help="fit a polynomial in x")
+    add("--no-intercept", action="store_true", help="fit through the origin")
+    add("--window", type=int, metavar="N", help="at each row, the fit of the last N rows")
+    units = ("second", "minute", "hour", "day", "year")
+    add("--per", type=str.lower, choices=units, help="unit of the slope when x holds dates (default: day)")
+    add("--key", type=int, default=0, metavar="N", help="seed of the methods that draw samples (default: 0)")
+
+    add = parser.add_argument_group("settings of one method").add_argument
+    for name, setting in methods.SETTINGS.items():
+        add(methods.flag(name), help=f"{setting.method}: {setting.help}", **setting.parsing)
+
+    add = parser.add_argument_group("output").add_argument
+    add("--json", action="store_true", help="print a JSON list with an object per fit")
+    add("--out", type=Path, metavar="FILE", help="save a row per fit: .csv, .tsv, .json, .parquet or .xlsx")
+    add("--plot", type=Path, metavar="FILE", help="save a picture: .png, .svg or .pdf")
+
+    add = parser.add_argument_group("reading, where the file leaves doubt").add_argument
+    add("--sep", type=_separator, metavar="CHAR", help="the separator: a character, tab or whitespace")
+    add("--decimal", type=_decimal, metavar="point|comma", help="the decimal mark")
+    add("--date-format", metavar="FORMAT", help="how dates are written, such as %%d/%%m/%%Y")
+    add("--header", type=_row, metavar="ROW", help="the row that holds the column names; 0 for none")
+    add("--first-row", type=_row, metavar="ROW", help="the first row of data")
+    add("--na", action="append", default=[], metavar="TEXT", help="another way that gaps are written; may be repeated")
+    add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook (default: the first with data)")
+
+
+def _separator(given: str) -> str:
+    if len(separator := SEPARATORS.get(given.lower(), given)) != 1 or separator in '"\r\n':
+        raise argparse.ArgumentTypeError(f"must be one character, tab or whitespace; got {given!r}")
+    return separator
+
+
+def _decimal(given: str) -> str:
+    if (mark := {"point": ".", "comma": ","}.get(given.lower(), given)) not in (".", ","):
+        raise argparse.ArgumentTypeError(f"must be point or comma; got {given!r}")
+    return mark
+
+
+def _row(given: str) -> int:
+    if not given.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be the number of a row; got {given!r}")
+    return int(given)
