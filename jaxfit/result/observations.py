@@ -1,0 +1,114 @@
+"""The user's x and y again, split among the datasets of a fit, for plots."""
+
+import datetime
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxfit import inputs
+from jaxfit.inputs import tables
+from jaxfit.inputs.arguments import Source, columns_in, read
+from jaxfit.inputs.dimensions import is_labelled
+from jaxfit.inputs.labels import combined, positions_among
+from jaxfit.inputs.values import SECONDS_PER, Values, is_missing
+from jaxfit.numerics.double import Double
+from jaxfit.report.figures import Axis
+from jaxfit.result.context import Context
+
+
+class Dataset(NamedTuple):
+    x: Double
+    """(n, features)"""
+    y: Double
+    sigma: np.ndarray | None
+    sigma_x: np.ndarray | None
+
+
+class Observations:
+    """Reads x, y and error bars by the rules of `fit`."""
+
+    def __init__(self, context: Context, shape: tuple[int, ...], given: dict[str, Any], groups: Any, data: Any) -> None:
+        if data is not None:
+            given = given | _remembered(context, given)
+        if given["x"] is None or given["y"] is None:
+            raise ValueError("A fit does not keep its points: call plot(x, y), or plot(data=table)")
+        given = {name: np.asarray(v) if isinstance(v, jax.Array) else v for name, v in given.items() if v is not None}
+        named = context.dimensions is not None and is_labelled(given["y"])
+        axis = context.dimensions.sample if named and context.dimensions else context.axis
+        found = inputs.prepare(given, table=data, axis=axis, degree=1, intercept=True, per=context.per)
+        self._data, self._context = found.data, context
+        self._codes = _codes(context, groups, found.source, found.data.n)
+
+        batch = list(shape)
+        if context.groups is not None:
+            del batch[context.axis]
+        if found.data.batch != tuple(batch):
+            raise ValueError(f"x and y hold a batch of shape {found.data.batch}, but the fit's is {tuple(batch)}")
+        if found.data.form.features != context.form.features:
+            raise ValueError(f"The fit has {context.form.features} features, but x has {found.data.form.features}")
+        if len(found.x_names) > 1 and found.x_names != context.x_names and set(found.x_names) == set(context.x_names):
+            raise ValueError(f"x needs its columns in the order of the fit, {list(context.x_names)}")
+        x_names, y_names = found.x_names or context.x_names, found.y_names or context.y_names
+        dates = found.x_is_time and holds_dates(columns_in("x", given["x"], found.source)[0][0])
+        self.x_axis = axis_of(x_names[0] if x_names else "x", found.x_is_time, dates, context.per)
+        self.y_name = y_names[0] if len(y_names) == 1 else "y"
+
+    def __getitem__(self, index: tuple[int, ...]) -> Dataset:
+        """The points of one dataset of the fit."""
+        data, place, rows = self._data, list(index), slice(None)
+        if self._codes is not None:
+            rows = np.flatnonzero(self._codes == place.pop(self._context.axis))  # type: ignore[assignment]
+        fields = {
+            name: np.asarray(v[tuple(i if size > 1 else 0 for i, size in zip(place, v.shape, strict=False))])[rows]
+            for name, v in data.fields.items()
+        }
+        x, y = (
+            Values(fields[name], ticks, low=fields.get(f"{name}_low")).double()
+            for name, ticks in zip("xy", data.form.ticks, strict=True)
+        )
+        return Dataset(x, y, fields.get("sigma"), fields.get("sigma_x"))
+
+
+def _remembered(context: Context, given: dict[str, Any]) -> dict[str, Any]:
+    """The columns that were fitted, in place of a missing x or y."""
+    known = {"x": context.x_names, "y": context.y_names}
+    return {k: v[0] if len(v) == 1 else list(v) for k, v in known.items() if v and given[k] is None}
+
+
+def _codes(context: Context, groups: Any, source: Source, n: int) -> np.ndarray | None:
+    """Each row's position among the fit's groups."""
+    if context.groups is None:
+        if groups is not None:
+            raise ValueError("groups= has a meaning only after a grouped fit")
+        return None
+    names = list(context.groups.columns)
+    if groups is None and source.table is not None and set(names) <= set(tables.names_of(source.table)):
+        groups = names
+    if groups is None:
+        raise ValueError("This fit has a line for each group: pass groups= to say which each row belongs to")
+    grouping, labels = inputs.read_groups(groups, source, n)
+    positions = positions_among(combined(list(labels.values())), combined(list(context.groups.columns.values())))
+    return np.append(positions, -1)[grouping.codes]
+
+
+def holds_dates(column: Any) -> bool:
+    """Whether times are dates rather than durations, which a fit does not tell apart."""
+    series = tables.as_series(column) if tables.library_of(column) else None
+    values = np.asarray(column) if series is None else tables.to_numpy(series)
+    first = next((item for item in values.flat if not is_missing(item)), None)
+    return isinstance(first, datetime.date | np.datetime64)
+
+
+def axis_of(name: str, is_time: bool, dates: bool, per: str) -> Axis:
+    return Axis(name, SECONDS_PER[per]) if dates else Axis(f"{name} ({per}s)" if is_time else name)
+
+
+def positions(given: Any, name: str, per: str, data: Any = None) -> tuple[Axis, np.ndarray]:
+    """Numbers, dates or durations as places along an axis."""
+    source = Source(None if data is None else tables.as_table(data))
+    if is_labelled(given):
+        source = Source(None, given.dims, {}, given.dims[0])
+    values, names = read("x", given, source, per)
+    dates = values.is_time and holds_dates(columns_in("x", given, source)[0][0])
+    return axis_of(names[0] if names else name, values.is_time, dates, per), values.double().high
