@@ -87,7 +87,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--first-row", type=_row, metavar="ROW", help="the first row of data")
     add("--na", action="append", default=[], metavar="TEXT", help="another way that gaps are written; may be repeated")
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
-    add("--sheet", metavar="NAME", help="the sheet of a workbook (default: the first with data)")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook (default: the first that has the columns)")
 
 
 def _separator(given: str) -> str:

@@ -61,8 +61,7 @@ def _read(options: Namespace) -> Table:
         # Polars reads without the interpreter's lock, so the time that JAX takes to start hides it.
         with ThreadPoolExecutor(1) as pool:
             reading = pool.submit(reader.all_rows)
-            methods.build(options, dict.fromkeys({"sigma_x", "correlation"} & set(methods.settings_of(options)), 0.0))
-            _ = jf.fit
+            _ = jf.fit, getattr(jf, methods.CLASSES[options.method])  # loaded on first use
             if not reading.done():
                 _warm_up(reader, options)
             return reading.result()
@@ -112,10 +111,10 @@ def _gaps(table: Table) -> int:
 def _plot(fit: "Fit", table: Table, options: Namespace) -> None:
     require("matplotlib", "plot").use("agg")
     pyplot = require("matplotlib.pyplot", "plot")
-    sigma = table.per_point.get("sigma")
+    bars = {name: table.per_point.get(name) for name in ("sigma", "sigma_x")} if options.window is None else {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # one for each letter that the font lacks
-        axes = fit.plot(_x(table), table.y, sigma=sigma, groups=table.labels, data=table.data)
+        axes = fit.plot(_x(table), table.y, groups=table.labels, data=table.data, **bars)
         figure = np.ravel(axes)[0].figure
         try:
             saving.picture(figure, options.plot)

@@ -37,7 +37,8 @@ class Reader:
             if head[str(index)].dtype == pl.String
         }
         empty = [index for index, cells in self._samples.items() if not names[index] and not cells.text.count()]
-        self._roles = columns.choose(options, names, [index for index in range(len(names)) if index not in empty])
+        wordy = [index for index, cells in self._samples.items() if _are_words(cells)]
+        self._roles = columns.choose(options, names, [i for i in range(len(names)) if i not in empty], wordy)
         texts = [cells.text for index, cells in self._samples.items() if index not in self._roles.by]
         marks = {mark for text in texts if (mark := numbers.mark_shown_by(text))}
         self._usual_mark = marks.pop() if len(marks) == 1 else None
@@ -61,7 +62,7 @@ class Reader:
         return table
 
     def _is_plain(self, index: int) -> bool:
-        if index not in self._samples or index in self._roles.by or self._options.na:
+        if index not in self._samples or index in self._roles.by:
             return False
         cells = self._samples[index]
         mark = self._options.decimal or numbers.mark_shown_by(cells.text) or self._usual_mark
@@ -69,10 +70,11 @@ class Reader:
         return has_points and numbers.are_floats(cells.text) and not self._is_time(index, cells)
 
     def _is_time(self, index: int, cells: Cells) -> bool:
-        roles = self._roles
-        if self._options.date_format is not None and roles.x == [index]:
-            return True
-        return index in (*roles.x, roles.y) and dates.are_times(cells)
+        return self._has_date_format(index) or (index in (*self._roles.x, self._roles.y) and dates.are_times(cells))
+
+    def _has_date_format(self, index: int) -> bool:
+        """A format makes dates even of digits, as in 20240131."""
+        return self._options.date_format is not None and self._roles.x == [index]
 
     def _cells(self, frame: pl.DataFrame, index: int) -> Cells:
         return Cells.of(self._titles[index], frame[str(index)].cast(pl.String), frame[ROW], self._options.na)
@@ -89,20 +91,26 @@ class Reader:
         column, options = frame[str(index)], self._options
         if column.dtype.is_nested() or column.dtype == pl.Binary:
             raise ValueError(f"Column {self._titles[index]!r} holds {column.dtype}, not numbers")
-        is_typed = column.dtype.is_numeric() or column.dtype in (pl.Date, pl.Datetime, pl.Duration, pl.Boolean)
-        if is_typed and not (column.dtype.is_numeric() and (options.na or options.date_format)):
+        if column.dtype in (pl.Date, pl.Datetime, pl.Duration, pl.Boolean):
             return column
+        if column.dtype.is_numeric() and not self._has_date_format(index):
+            return numbers.without(column, options.na)
         cells = self._cells(frame, index)
         if self._is_time(index, cells):
             return dates.read(cells, options.date_format)
-        return numbers.read(cells, options.decimal, self._usual_mark, self._source.separator)
+        values = numbers.read(cells, options.decimal, self._usual_mark, self._source.separator)
+        return numbers.without(values, options.na)
+
+
+def _are_words(cells: Cells) -> bool:
+    return cells.text.count() > 0 and cells.text.str.contains(r"^\p{L}").all() and not dates.are_times(cells)
 
 
 def _labels(name: str, column: pl.Series) -> pl.Series:
-    """Text as written, but for what cannot be seen: outer spaces, and the way an accent is stored."""
+    """Text as written, but for what cannot be seen: padding, and the way an accent is stored."""
     if column.dtype.is_nested():
         raise ValueError(f"Column {name!r} holds {column.dtype}, not labels")
-    text = column.cast(pl.String).str.strip_chars()
+    text = column.cast(pl.String).str.strip_chars_end("\0").str.strip_chars()
     return (text.str.normalize("NFC") if text.str.contains(r"[^\x00-\x7f]").any() else text).replace("", None)
 
 

@@ -40,8 +40,8 @@ def titles(names: Sequence[str]) -> list[str]:
     ]
 
 
-def choose(options: Namespace, names: Sequence[str], filled: Sequence[int]) -> Roles:
-    """`filled` are the columns that hold anything."""
+def choose(options: Namespace, names: Sequence[str], filled: Sequence[int], wordy: Sequence[int]) -> Roles:
+    """`filled` are the columns that hold anything, and `wordy` those that hold only words."""
     per_point, constants = {}, {}
     for role in PER_POINT:
         if (given := getattr(options, role)) is None:
@@ -59,7 +59,9 @@ def choose(options: Namespace, names: Sequence[str], filled: Sequence[int]) -> R
     x = x or [index for index in free if folded(names[index]) == "x"][:1]
     y = y or [index for index in free if folded(names[index]) == "y"][:1]
     free = [index for index in free if index not in (*x, *y)]
-    if len(free) == (not x) + (not y):
+    if len(free) > (needed := (not x) + (not y)):
+        free = [index for index in free if index not in wordy]
+    if len(free) == needed:
         x, y = x or free[:1], y or free[-1:]
     if not x or not y:
         if len(filled) < 2:

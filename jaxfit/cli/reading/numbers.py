@@ -1,5 +1,7 @@
 """Numbers, as they are written around the world."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from jaxfit.cli.reading.cells import Cells
@@ -16,6 +18,12 @@ def mark_shown_by(text: pl.Series) -> str | None:
     return None if not for_point and not for_comma else "." if for_point >= for_comma else ","
 
 
+def without(values: pl.Series, gaps: Sequence[str]) -> pl.Series:
+    """With a gap for each of these numbers, however it is written: -999 is also -999.0."""
+    codes = pl.Series(gaps, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().to_list()
+    return values.set(values.cast(pl.Float64).is_in(codes).fill_null(False), None) if codes else values
+
+
 def are_floats(text: pl.Series) -> bool:
     """Whether a native reader's floats would lose nothing."""
     values = _cast(text)
@@ -30,11 +38,8 @@ def read(cells: Cells, given_mark: str | None, usual_mark: str | None, separator
         plain = text.str.normalize("NFKC").zip_with(~text.str.contains(r"[\p{No}]").fill_null(False), text)
         text = plain.str.replace_all("−", "-", literal=True)
     mark = given_mark or mark_shown_by(text.head(SAMPLE)) or mark_shown_by(text) or usual_mark
-    if mark is None:
-        # 1.234 is in doubt only in a file with semicolons, the sign of a country with decimal commas.
-        doubtful = text.str.contains(EITHER_MARK) & (text.str.contains(",") | (separator == ";"))
-        if doubtful.any():
-            raise cells.error(doubtful, "may hold decimals or thousands; pass --decimal point or --decimal comma")
+    if given_mark is None and (doubtful := _in_doubt(text, mark, separator)).any():
+        raise cells.error(doubtful, "may hold decimals or thousands; pass --decimal point or --decimal comma")
     values = _cast(text)
     if mark == "," or cells.unread(values).any():
         values = _cast(_in_plain_digits(text, mark or ".", in_workbook=separator is None))
@@ -48,6 +53,18 @@ def read(cells: Cells, given_mark: str | None, usual_mark: str | None, separator
             remedy += ", or --header or --first-row if the data starts lower"
         raise cells.error(bad, f"is not a number. {remedy}")
     return values
+
+
+def _in_doubt(text: pl.Series, mark: str | None, separator: str | None) -> pl.Series:
+    """Cells such as 1,234. They pass for thousands only beside one that can be nothing else, such as 2,345.6."""
+    if mark is None:  # semicolons are the sign of a country with decimal commas
+        suspect = "[.,]" if separator == ";" else ","
+    else:
+        suspect = "," if mark == "." or separator is None else r"\."
+    doubtful = text.str.contains(suspect)
+    if not doubtful.any():
+        return doubtful
+    return doubtful & text.str.contains(EITHER_MARK) & (mark is None or not text.str.contains("[.,].*[.,]").any())
 
 
 def _in_plain_digits(text: pl.Series, mark: str, in_workbook: bool) -> pl.Series:

@@ -68,6 +68,11 @@ def find(
     return Outline([""] * width, 0, first_row)
 
 
+def has_table(rows: Sequence[Row], wanted: Sequence[str]) -> bool:
+    names = [name for name in wanted if not is_value(name)]
+    return bool(_by_names(rows, names)) if names else sum(_values(row) >= 2 for row in rows) >= 2
+
+
 def _values(row: Row) -> int:
     return sum(map(is_value, row))
 
@@ -81,7 +86,7 @@ def _names(row: Row, separator: str | None) -> list[str]:
 
 def _is_units(row: Row) -> bool:
     cells = [cell for cell in map(str.strip, row) if cell]
-    return bool(cells) and all(UNIT.fullmatch(cell) for cell in cells)
+    return any(map(UNIT.fullmatch, cells)) and all(cell == "-" or UNIT.fullmatch(cell) for cell in cells)
 
 
 def _by_names(rows: Sequence[Row], wanted: Sequence[str]) -> int:

@@ -85,22 +85,25 @@ class Workbook(Source):
             try:
                 sheets = openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets
                 chosen = [one for one in sheets if options.sheet is None or folded(one.title) == folded(options.sheet)]
-                title, rows = next(((one.title, rows) for one in chosen if any(rows := _cells(one))), ("", []))
+                with_table = (one for one in chosen if outline.has_table(_cells(one, HEAD_ROWS), wanted))
+                sheet = next(itertools.chain(with_table, chosen), None)
+                rows = [] if sheet is None else _cells(sheet)
             except Exception as error:  # zipfile, zlib and the XML parser each have their own
                 raise ValueError(f"This is not a readable .xlsx workbook: {error}") from None
-        titles = ", ".join(repr(sheet.title) for sheet in sheets)
-        if not chosen:
+        titles = ", ".join(repr(one.title) for one in sheets)
+        if sheet is None:
             raise ValueError(f"There is no sheet {options.sheet!r}. The sheets are {titles}")
         if len(chosen) > 1 and rows:
-            tell(f"note: Reading sheet {title!r} of {titles}; --sheet picks another")
+            tell(f"note: Reading sheet {sheet.title!r} of {titles}; --sheet picks another")
         self.outline = outline.find(rows[:HEAD_ROWS], None, wanted, options.header, options.first_row)
         self.outline.names.extend([""] * (max(map(len, rows), default=0) - len(self.outline.names)))
         self.head = _frame(rows, self.outline, None)
 
 
-def _cells(sheet: Any) -> list[Row]:
+def _cells(sheet: Any, limit: int | None = None) -> list[Row]:
     sheet.reset_dimensions()  # some programs record a wrong size
-    return [["" if cell is None else str(cell) for cell in row] for row in sheet.iter_rows(values_only=True)]
+    rows = itertools.islice(sheet.iter_rows(values_only=True), limit)
+    return [["" if cell is None else str(cell) for cell in row] for row in rows]
 
 
 class Text(Source):
