@@ -25,7 +25,7 @@ LABELS = ["007"] * 4 + ["=1+1"] * 3 + ["7"]
 
 @pytest.fixture
 def path(tmp_path):
-    days = np.datetime64("2024-01-01") + X.astype(int)
+    days = np.datetime64("2024-01-01") + X.astype("m8[D]")
     columns = {"x": X, "y": Y, "error": ERRORS, "square": X**2, "plate": LABELS, "day": days}
     pl.DataFrame(columns).write_csv(tmp_path / "points.csv")
     return tmp_path / "points.csv"

@@ -32,8 +32,6 @@ def mentioned(options: Namespace) -> list[str]:
 
 def titles(names: Sequence[str]) -> list[str]:
     """A distinct name for each column."""
-    if list(names) == ["", ""]:
-        return ["x", "y"]
     return [
         f"column{position}" if not name else name if names.count(name) == 1 else f"{name} (column {position})"
         for position, name in enumerate(names, 1)

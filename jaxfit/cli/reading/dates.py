@@ -66,7 +66,7 @@ def _may_start(cell: pl.Series, day: str) -> bool:
 def _parsed(text: pl.Series, pattern: str) -> pl.Series:
     values = text.str.to_datetime(pattern, time_unit="us", strict=False).dt.replace_time_zone(None)
     # %Y also takes two digits, and would read 01/02/03 as a date in the year 1.
-    return values.set((values.dt.year() < 100).fill_null(False), None)
+    return pl.select(pl.when(values.dt.year() >= 100).then(values)).to_series()
 
 
 def _durations(cells: Cells) -> pl.Series:

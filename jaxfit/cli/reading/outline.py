@@ -52,7 +52,7 @@ def find(
 ) -> Outline:
     """`wanted` holds the names that the user asked for, which are the surest sign of the header."""
     if header is None:
-        header = _by_names(rows, wanted) or _by_shape(rows, separator)
+        header = _by_names(rows[:first_row], wanted) or _by_shape(rows, separator, first_row or 1)
         if not header and first_row is None:
             first_row = next((number for number, row in enumerate(rows, 1) if _values(row)), 1)
     if header > len(rows):
@@ -100,9 +100,9 @@ def _by_names(rows: Sequence[Row], wanted: Sequence[str]) -> int:
     return max(number for number in best if number < data or number == best[0])
 
 
-def _by_shape(rows: Sequence[Row], separator: str | None) -> int:
+def _by_shape(rows: Sequence[Row], separator: str | None, first_row: int) -> int:
     """The last row of words above the first row of values."""
-    data = next((index for index, row in enumerate(rows) if _values(row) >= 2), None)
+    data = next((index for index, row in enumerate(rows) if index + 1 >= first_row and _values(row) >= 2), None)
     above = range(len(rows)) if data is None else reversed(range(data))
     for index in above:
         names = _names(rows[index], separator)

@@ -194,7 +194,7 @@ def _frame(rows: Iterable[Row], table: Outline, separator: str | None) -> pl.Dat
                     found = (
                         f"Row {number} has {counted(len(row), 'cell')}, but the table has {counted(width, 'column')}"
                     )
-                    raise ValueError(f"{found}. Quote cells that hold the separator, or pass --sep or --header")
+                    raise ValueError(f"{found}. Correct it, or pass --sep, --header or --first-row")
                 row = (row + [""] * width)[:width]
             yield number, *row
 
