@@ -7,12 +7,19 @@ if TYPE_CHECKING:
     from jaxfit import datasets
     from jaxfit.fitting import fit
     from jaxfit.gradients import compare_gradients
+    from jaxfit.lines import Lines, find_lines
     from jaxfit.methods.descent import GradientDescent
+    from jaxfit.methods.huber import Huber
     from jaxfit.methods.least_squares import LeastSquares
+    from jaxfit.methods.mm import MM
+    from jaxfit.methods.orthogonal import Orthogonal
     from jaxfit.methods.ransac import Ransac
+    from jaxfit.methods.theil_sen import TheilSen
+    from jaxfit.methods.york import York
     from jaxfit.model import Line, mse, mse_grad, predict
     from jaxfit.result import Fit
     from jaxfit.status import ConvergenceWarning, FitError, Status
+    from jaxfit.streaming import fit_stream
 
 __version__ = "0.1.0"
 
@@ -22,12 +29,20 @@ _HOMES = {
     "Fit": "result",
     "FitError": "status",
     "GradientDescent": "methods.descent",
+    "Huber": "methods.huber",
     "LeastSquares": "methods.least_squares",
     "Line": "model",
+    "Lines": "lines",
+    "MM": "methods.mm",
+    "Orthogonal": "methods.orthogonal",
     "Ransac": "methods.ransac",
     "Status": "status",
+    "TheilSen": "methods.theil_sen",
+    "York": "methods.york",
     "compare_gradients": "gradients",
+    "find_lines": "lines",
     "fit": "fitting",
+    "fit_stream": "streaming",
     "mse": "model",
     "mse_grad": "model",
     "predict": "model",

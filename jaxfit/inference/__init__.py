@@ -131,6 +131,8 @@ def inverse(estimate: Estimate, form: Form, y: Double, noise: Array, level: floa
 
 def chi2(estimate: Estimate, form: Form) -> Array:
     xp, scale, left = namespace(estimate["scale"]), estimate["scale"], dof(estimate, form)
+    if "chi2" in estimate:
+        return estimate["chi2"]
     if form.weighting != "sigma":
         return xp.full_like(scale, np.nan)
     interpolates = (left == 0) & (estimate["status"] == 0)

@@ -14,6 +14,8 @@ from jaxfit.numerics.floats import Array
 
 SECONDS_PER = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "year": 31_557_600}
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+TICKS = "m8[s]"
+"""The dtype that marks 64-bit ticks, whatever their real unit, and gives them NaT for a gap."""
 
 
 class KindError(TypeError, ValueError):
@@ -21,7 +23,7 @@ class KindError(TypeError, ValueError):
 
 
 class Values(NamedTuple):
-    """Dates, durations and integers too wide for a float are all held as unitless `timedelta64` ticks."""
+    """Dates, durations and integers too wide for a float are all held as `TICKS`."""
 
     array: Array
     ticks: float = 1.0
@@ -69,7 +71,7 @@ def as_values(name: str, given: Any, per: str) -> Values:
     if kind in "Mm":
         unit, _ = np.datetime_data(array.dtype)
         unit = unit if unit in TICKS_PER_SECOND else "ns" if unit in ("ps", "fs", "as") else "s"
-        ticks = array.astype(f"{kind}8[{unit}]", copy=False).view("m8")
+        ticks = array.astype(f"{kind}8[{unit}]", copy=False).view(TICKS)
         return Values(ticks, float(SECONDS_PER[per] * TICKS_PER_SECOND[unit]), True)
     if kind == "c":
         raise KindError(f"{name} holds complex numbers; fit its real and imaginary parts separately")
@@ -102,7 +104,7 @@ def with_gaps(array: np.ndarray, missing: Any) -> np.ndarray:
         return array
     if array.dtype.kind in "iu" and _is_wide(array[~missing]) and array.dtype == np.int64:
         return np.ma.array(array, mask=missing).filled(np.iinfo(np.int64).min)
-    return np.where(missing, array.dtype.type("NaT") if array.dtype.kind in "mM" else np.nan, array)
+    return np.where(missing, np.array("NaT", array.dtype) if array.dtype.kind in "mM" else np.nan, array)
 
 
 def is_missing(item: Any) -> bool:
@@ -150,7 +152,7 @@ def _integers(array: Array) -> Values:
     if array.dtype.kind == "u" and array.max() >= 2**63:
         value = from_ticks(np.asarray(array))
         return Values(value.high, low=value.low)
-    return Values(array.astype(np.int64, copy=False).view("m8"))
+    return Values(array.astype(np.int64, copy=False).view(TICKS))
 
 
 def as_key(key: Any) -> Array:

@@ -51,7 +51,7 @@ def call_compiled(function: Callable, static: tuple, arguments: tuple, device: A
     leaves, tree = jax.tree.flatten(arguments)
 
     def build() -> Callable:
-        place = jax.sharding.SingleDeviceSharding(device)
+        place = jax.sharding.NamedSharding(jax.sharding.Mesh([device], "device"), jax.sharding.PartitionSpec())
         shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=place) for leaf in leaves]
         with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
             lowered = _fresh_jit(function, static, tree).lower(*shapes)

@@ -62,7 +62,7 @@ def _scatter_stages(job: Job, summaries: list[Summary], fields: Fields, grouping
     results = Results(grouping.size, 0)
     frames, _, _ = survey(job, summaries[0], points_as_rows(job, fields))
     # As durations, the codes are passed as the integers they are, and padding is out of range.
-    rows = points_as_rows(job, fields | {"group": grouping.codes.astype(np.int64, copy=False).view("m8")})
+    rows = points_as_rows(job, fields | {"group": grouping.codes.astype(np.int64, copy=False).view("m8[s]")})
     tasks = point_tasks(rows, max(2**19, slots))
     packed = None
     for summary in summaries:

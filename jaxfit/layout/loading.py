@@ -42,7 +42,7 @@ def storable(values: np.ndarray, dtype: np.dtype) -> np.dtype:
 
 
 def gap(dtype: np.dtype) -> object:
-    return np.timedelta64("NaT") if dtype.kind == "m" else np.nan
+    return np.timedelta64("NaT", "s") if dtype.kind == "m" else np.nan
 
 
 def _numeric(values: np.ndarray) -> np.ndarray:

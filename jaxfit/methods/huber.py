@@ -1,0 +1,137 @@
+"""Huber's M-estimate."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfit.methods.shared.basis import Basis, mean_point
+from jaxfit.methods.shared.regression import regress, with_constant
+from jaxfit.methods.shared.residuals import NORMAL_MAD, as_line, as_vector, robust_estimate
+from jaxfit.model import Line, predict
+from jaxfit.numerics.floats import Array, epsilon, safe_sqrt
+from jaxfit.numerics.implicit import as_root_of
+from jaxfit.numerics.selection import array_probe, middle_pair
+from jaxfit.numerics.sums import moments, product, sum_each
+from jaxfit.problem import Estimate, Form, Method, Problem, Stage, first_failure
+from jaxfit.status import Status
+
+MOST_STEPS = 2000
+
+
+@dataclass(frozen=True)
+class Huber(Method):
+    """Solve Σ clip(r / s, -k, k) x = 0, with s = median |r| / 0.6745 (Huber, 1981; errors by his H1 formula).
+
+    >>> import jaxfit as jf
+    >>> jf.fit(range(8), [1, 3, 5, 7, 90, 11, 13, 15], jf.Huber()).equation()
+    'y = 2 x + 1'
+    """
+
+    k: float = 1.345
+
+    remedies = {Status.NOT_CONVERGED: "The result is the last iterate. With this many outliers, use MM or Ransac"}
+
+    def __post_init__(self) -> None:
+        self._require("k", lambda k: 0 < k < np.inf, "a positive number")
+
+    def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
+        return (Stage(_solve, 2**15 // form.unknowns),)
+
+    def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
+        setting, intercept, solution = Setting(problem), problem.form.intercept, estimate["solution"]
+        sizes = lax.stop_gradient(jnp.abs(setting.residuals(as_line(solution[:-1], intercept))))
+        _, lower, upper = _median_size(setting, sizes, solution[-1] * NORMAL_MAD)
+        ends = [(sizes == end) & problem.present for end in (lower, jnp.where(problem.count % 2, lower, upper))]
+        middle = sum(end.astype(sizes.dtype) / (2 * end.sum().astype(sizes.dtype)) for end in ends)
+
+        def equations(unknowns: Array) -> Array:
+            residuals, scale = setting.residuals(as_line(unknowns[:-1], intercept)), unknowns[-1]
+            pulls = setting.roots * jnp.clip(residuals, -self.k * scale, self.k * scale)
+            held = scale - (middle * jnp.abs(residuals)).sum() / NORMAL_MAD * (solution[-1] > setting.floor(solution))
+            return jnp.append(product(pulls, with_constant(setting.features, intercept)), held)
+
+        return _finish(self, setting, as_root_of(equations, solution), estimate["status"])
+
+
+class Setting:
+    """The dataset in whitened coordinates."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, fixed = problem, lax.stop_gradient(problem)
+        # The y nearest zero: unlike a mean, no outlier can drag it so far that subtracting it loses digits.
+        nearest = fixed.y[jnp.argmin(jnp.where(fixed.present, jnp.abs(fixed.y), np.inf))]
+        basis = Basis.around(fixed, mean_point(fixed)[0], nearest * problem.form.intercept)
+        self.basis, self.singular = basis.whitened(fixed)
+        self.features, self.response = self.basis.features(problem), self.basis.response(problem)
+        self.roots = problem.root_weights / self.basis.weight_unit
+        steps = lax.stop_gradient(jnp.abs(self.response))
+        self._finest = jnp.where(steps > 0, steps, 1).min() * epsilon(steps) ** 2
+
+    def residuals(self, line: Line) -> Array:
+        return (self.response - predict(line, self.features)) * self.roots
+
+    def floor(self, unknowns: Array) -> Array:
+        """The scale of rounding errors, at which the fit counts as exact."""
+        return 8 * epsilon(unknowns) * (jnp.abs(unknowns).sum() + self._finest)
+
+
+def _median_size(setting: Setting, sizes: Array, guess: Array) -> tuple[Array, Array, Array]:
+    probe = array_probe(jnp.where(setting.problem.present, sizes, np.nan))
+    return middle_pair(probe, setting.problem.count, guess, 2 * guess)
+
+
+class State(NamedTuple):
+    step: Array
+    unknowns: Array
+    scale: Array
+    guess: Array
+    done: Array
+
+
+def _solve(method: Huber, problem: Problem) -> Estimate:
+    setting, form = Setting(problem), problem.form
+    status = first_failure(
+        (problem.count < form.unknowns, Status.TOO_FEW_POINTS),
+        (problem.invalid, Status.INVALID_DATA),
+        (setting.singular, Status.SINGULAR),
+    )
+
+    def reweight(state: State) -> State:
+        errors = setting.response - predict(as_line(state.unknowns, form.intercept), setting.features)
+        sizes = jnp.abs(errors) * setting.roots
+        middle, lower, upper = _median_size(setting, sizes, state.guess)
+        floor = setting.floor(state.unknowns)
+        scale = jnp.maximum(middle / NORMAL_MAD, floor)
+        weights = setting.roots**2 * jnp.where(sizes > method.k * scale, method.k * scale / sizes, 1)
+        change = as_vector(regress(moments(setting.features, errors, weights), form.intercept).line, form.intercept)
+        done = ~(jnp.abs(change).max() > jnp.maximum(1e-10 * scale, floor / 4))
+        return State(state.step + 1, state.unknowns + change, scale, lower / 2 + upper / 2, done)
+
+    start = regress(moments(setting.features, setting.response, setting.roots**2), form.intercept).line
+    guess = jnp.abs(setting.residuals(start)).sum() / problem.count.astype(problem.y.dtype)
+    first = State(jnp.zeros((), int), as_vector(start, form.intercept), guess, 0.85 * guess, status != 0)
+    last = lax.while_loop(lambda state: ~state.done & (state.step < MOST_STEPS), reweight, first)
+    status = jnp.where(last.done, status, int(Status.NOT_CONVERGED))
+    unknowns = jnp.where(jnp.abs(last.unknowns) > 8 * setting.floor(last.unknowns), last.unknowns, 0)
+    return _finish(method, setting, jnp.append(unknowns, last.scale), status)
+
+
+def _finish(method: Huber, setting: Setting, solution: Array, status: Array) -> Estimate:
+    problem, form = setting.problem, setting.problem.form
+    line, scale = as_line(solution[:-1], form.intercept), solution[-1]
+    exact = scale <= 8 * setting.floor(solution)
+    standard = setting.residuals(line) / scale
+    central = (jnp.abs(standard) <= method.k) & problem.present
+    inside, pulls = sum_each([central.astype(scale.dtype), jnp.clip(standard, -method.k, method.k) ** 2])
+    n = problem.count.astype(scale.dtype)
+    share = inside / n
+    correction = 1 + form.unknowns / n * (1 - share) / share
+    factor = correction * safe_sqrt(pulls / jnp.maximum(n - form.unknowns, 1)) / share
+    errors = regress(moments(setting.features, setting.response, setting.roots**2), form.intercept).errors
+    errors = errors.times(jnp.where(exact, 1, factor))
+    return robust_estimate(
+        problem, setting.basis, line, errors, jnp.where(exact, 0, scale), status=status, solution=solution
+    )

@@ -1,0 +1,101 @@
+"""Total least squares."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfit.methods.shared.basis import Basis, mean_point, rounding_of_x
+from jaxfit.methods.shared.geometry import Cloud, principal_axes, unit
+from jaxfit.methods.shared.regression import Errors, explained, scatter, weighted_gram
+from jaxfit.model import Line
+from jaxfit.numerics.floats import epsilon
+from jaxfit.numerics.linalg import inverse_root, semidefinite_root, solve_with_root
+from jaxfit.numerics.sums import product, sum_each, total
+from jaxfit.problem import Estimate, Form, Method, Problem, Stage, first_failure
+from jaxfit.status import Status
+
+
+@dataclass(frozen=True)
+class Orthogonal(Method):
+    """Minimise the squared distances at right angles to the line or plane. x and y must share a unit.
+
+    The errors are the large-sample ones of Gleser (1981). `sigma` is a point's error bar in every direction.
+
+    >>> import jaxfit as jf
+    >>> jf.fit([2, 2, 2], [0, 1, 5], jf.Orthogonal()).equation()
+    'x = 2'
+    """
+
+    remedies = {
+        Status.SINGULAR: "No line or plane fits better than another: the points coincide, are spread evenly in "
+        "every direction, or have collinear features. Add points, or drop a feature"
+    }
+
+    def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
+        if form.degree > 1:
+            raise ValueError("Distance at right angles is defined for lines and planes only, not with degree above 1")
+        return (Stage(_solve, 2**17 // form.unknowns),)
+
+    def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
+        return orthogonal_estimate(problem)
+
+
+def _solve(method: Orthogonal, problem: Problem) -> Estimate:
+    return orthogonal_estimate(problem)
+
+
+def orthogonal_estimate(problem: Problem) -> Estimate:
+    """Differentiable as it stands: the axes are held fixed, and Newton steps about them carry the derivatives."""
+    form, fixed = problem.form, lax.stop_gradient(problem)
+    basis = Basis.around(fixed, *mean_point(fixed))
+    size = jnp.maximum(basis.x_unit.max(), basis.y_unit * (jnp.abs(basis.response(fixed)).max() > 0))
+    basis = basis._replace(x_unit=jnp.full_like(basis.x_unit, size), y_unit=size)
+    cloud, weights = Cloud(basis.features(problem), basis.response(problem)), basis.weights(problem)
+    _, axes = principal_axes(
+        *lax.stop_gradient((cloud, jnp.zeros(form.terms + 1, size.dtype), weights)), form.intercept
+    )
+
+    weight, points = total(weights), jnp.concatenate([cloud.x, cloud.y[:, None]], axis=1)
+    centre = product(weights, points) / weight * form.intercept
+    # Along its own axes the scatter is graded, so its small entries keep their digits, as in an SVD.
+    rotated = product(points - centre, axes)
+    gram = weighted_gram(rotated, weights)
+    across, coupling, least = gram[1:, 1:], gram[1:, 0], gram[0, 0]
+    for _ in range(2):
+        root = inverse_root(across - least * jnp.eye(form.terms, dtype=size.dtype))
+        tilt = -solve_with_root(root, coupling)
+        least = (gram[0, 0] + product(tilt, 2 * coupling + product(across, tilt))) / (1 + product(tilt, tilt))
+    normal = unit(axes[:, 0] + product(axes[:, 1:], tilt))
+
+    eps = epsilon(size)
+    vertical = jnp.abs(normal[-1]) <= 4 * eps
+    normal = normal * jnp.where(jnp.where(vertical, -normal[0], normal[-1]) < 0, -1, 1)
+    rise = jnp.where(vertical, 1, normal[-1])
+    slopes = -normal[:-1] / rise
+    offset = jnp.abs(basis.origin / size).max() * rounding_of_x(form, eps, "x_low" in problem.fields)
+    blur = (4 * eps) ** 2 * jnp.diagonal(across).max() + weight * offset**2
+    distinct = (jnp.diagonal(across) - least > 64 * eps * least + blur).all() & jnp.isfinite(tilt).all()
+    status = first_failure(
+        (problem.count < form.unknowns, Status.TOO_FEW_POINTS),
+        (problem.invalid, Status.INVALID_DATA),
+        (~distinct | (form.terms > 1) & (jnp.abs(normal[-1]) <= 64 * eps), Status.SINGULAR),
+    )
+
+    scale = scatter(least, problem.count - form.unknowns)
+    inverse = product(root, root.T)
+    to_slopes = (axes[:-1, 1:] + slopes[:, None] * axes[-1, 1:]) / rise
+    slope_root = product(to_slopes, product(inverse, semidefinite_root(across)))
+    errors = Errors(form.intercept / jnp.sqrt(weight) / rise, -product(centre[:-1], slope_root), slope_root)
+    errors = errors.times(jnp.where(vertical, np.nan, basis.noise_level(problem, scale)))
+    (tss,) = sum_each([weights * (cloud.y - centre[-1]) ** 2])
+    r2 = jnp.where(vertical, np.nan, explained(least / rise**2, tss))
+    line = Line(slopes, centre[-1] - product(centre[:-1], slopes))
+    estimate = basis.estimate(problem, line, errors, scale=scale, r2=r2, status=status)
+
+    normal = normal.at[-1].set(jnp.where(vertical, normal[-1] - lax.stop_gradient(normal[-1]), normal[-1]))
+    estimate |= {name: jnp.where(vertical, np.nan, estimate[name]) for name in ("intercept", "level")}
+    estimate |= {"coef": jnp.where(vertical, np.inf, estimate["coef"]), "normal": normal}
+    estimate["point"] = jnp.append(basis.origin, basis.level) + centre * size
+    return estimate | {"direction": jnp.stack([normal[1], -normal[0]])} if form.terms == 1 else estimate

@@ -1,0 +1,138 @@
+"""Random sample consensus."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfit.methods.least_squares import LeastSquares
+from jaxfit.methods.orthogonal import Orthogonal, orthogonal_estimate
+from jaxfit.methods.shared import consensus
+from jaxfit.methods.shared.geometry import Cloud, Flat, Graph, Plane
+from jaxfit.methods.shared.regression import Errors, explained, scatter
+from jaxfit.methods.shared.scene import Scene, check_terms
+from jaxfit.methods.shared.threshold import find_threshold
+from jaxfit.model import Line
+from jaxfit.numerics.control import take
+from jaxfit.numerics.floats import Array, epsilon
+from jaxfit.numerics.sums import product, sum_each
+from jaxfit.problem import Estimate, Form, Method, Problem, Stage, first_failure, static
+from jaxfit.status import Status
+
+
+@dataclass(frozen=True)
+class Ransac(Method):
+    """Fit the points within `threshold` of the best line through a random minimal sample (Fischler and Bolles, 1981).
+
+    Samples are scored by truncated squared error, and drawn until one of inliers alone has probability `confidence`.
+    `threshold` is in y's units; None finds it from the data. `distance` is "vertical" or "orthogonal".
+
+    >>> import jaxfit as jf
+    >>> jf.fit(range(8), [1, 3, 5, 70, 9, 11, -40, 15], jf.Ransac()).equation()
+    'y = 2 x + 1'
+    """
+
+    threshold: float | None = None
+    distance: str = static("vertical")
+    confidence: float = 0.999
+    max_hypotheses: int = 10_000
+
+    remedies = {
+        Status.NO_CONSENSUS: "No line has more inliers than the points that define it. Raise the threshold, or add points",
+        Status.NOT_CONVERGED: "max_hypotheses ran out before confidence was reached. Raise it, or the threshold",
+    }
+
+    def __post_init__(self) -> None:
+        if self.threshold is not None:
+            self._require("threshold", lambda threshold: 0 < threshold < np.inf, "a positive number, or None")
+        self._require_choice("distance", "vertical", "orthogonal")
+        self._require("confidence", lambda confidence: 0 < confidence < 1, "between 0 and 1, exclusive")
+        self._require("max_hypotheses", lambda most: 1 <= most <= 10**7 and most % 1 == 0, "a whole number, 1 to 10⁷")
+
+    def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
+        check_terms("Ransac", form)
+        if self.distance == "orthogonal":
+            Orthogonal().stages(form, n)
+        chunk = 2**15 if self.threshold is not None else 2**13
+        return (Stage(_solve, max(min(chunk, 256 * n) // form.terms**2, 1)),)
+
+    def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
+        """The inliers stay the same under a small change, so this is the derivative of the fit to them."""
+        inliers = problem.keeping(estimate["inliers"])
+        plain = Orthogonal() if self.distance == "orthogonal" else LeastSquares()
+        return _widened(plain.differentiable(inliers, estimate), estimate["widening"]) | {"n_obs": estimate["n_obs"]}
+
+
+def _widened(estimate: Estimate, factor: Array) -> Estimate:
+    return estimate | {name: estimate[name] * factor for name in Errors._fields}
+
+
+def _solve(method: Ransac, problem: Problem) -> Estimate:
+    form, orthogonal = problem.form, method.distance == "orthogonal"
+    scene, shape = Scene(problem, orthogonal), (Plane if orthogonal else Graph)(form.terms, form.intercept)
+    status = scene.status()
+    sample, most = scene.sample.keeping(status == 0), jnp.where(status == 0, method.max_hypotheses, 0)
+    if method.threshold is None:
+        (flat, *_), threshold, wanted, fill = find_threshold(shape, scene, sample, method.confidence, most)
+    else:
+        threshold = method.threshold / scene.basis.y_unit
+        threshold = jnp.clip(threshold, *(float(jnp.finfo(threshold.dtype).max) ** power for power in (-0.4, 0.4)))
+
+        def wanted_for(best: Flat) -> Array:
+            inliers = consensus.count_within(shape.squared_distances(sample, take(best, 0)), threshold)
+            return consensus.needed(shape, inliers, sample.size, method.confidence)
+
+        found = consensus.search(shape, sample, problem.key, threshold[None], wanted_for, most)
+        flat, wanted = take(found.best, 0), found.wanted, None
+
+    def points_of(cloud: Cloud) -> Cloud:
+        return cloud if fill is None else cloud.keeping(cloud.y != fill)
+
+    reach = threshold * (1 + 64 * epsilon(threshold))  # a point exactly at the threshold stays in
+    flat = consensus.settle(shape, lambda: points_of(sample), flat, reach)
+    if len(sample.y) < len(problem):
+        flat = consensus.settle(shape, lambda: points_of(scene.cloud_of(problem)), flat, reach)
+    squared = shape.squared_distances(points_of(scene.cloud_of(problem)), flat)
+    inliers = squared <= reach**2
+    if isinstance(shape, Graph):
+        estimate = _vertical_estimate(shape, scene, flat, inliers)
+    else:
+        estimate = orthogonal_estimate(problem.keeping(inliers))
+
+    fitted = estimate["n_obs"]
+    widening = jnp.ones_like(threshold) if method.threshold is not None else _widening(squared, threshold, fitted)
+    outcome = first_failure(
+        (fitted <= shape.sample_size, Status.NO_CONSENSUS),
+        (estimate["status"] != 0, Status.SINGULAR),
+        (wanted > method.max_hypotheses, Status.NOT_CONVERGED),
+    )
+    return _widened(estimate, widening) | {
+        "status": jnp.where(status == 0, outcome, status),
+        "n_obs": problem.count,
+        "n_fitted": fitted,
+        "inliers": inliers,
+        "threshold": threshold * scene.basis.y_unit if method.threshold is None else method.threshold,
+        "widening": widening,
+    }
+
+
+def _widening(squared: Array, threshold: Array, fitted: Array) -> Array:
+    """Outliers inside the band follow the line and so do not hold it. As many lie in an equal band just outside."""
+    (beside,) = sum_each([((squared > threshold**2) & (squared <= 4 * threshold**2)).astype(threshold.dtype)])
+    return lax.reciprocal(jnp.maximum(1 - beside / fitted.astype(beside.dtype), 0.4))
+
+
+def _vertical_estimate(shape: Graph, scene: Scene, flat: Flat, inliers: Array) -> Estimate:
+    problem, basis = scene.problem, scene.basis
+    fit, sums = shape.regress(scene.cloud_of(problem), flat, inliers)
+    pilot = shape.line(flat)
+    shift = flat.point[:-1]
+    line = Line(pilot.coef + fit.line.coef, pilot.intercept + (fit.line.intercept - product(shift, fit.line.coef)))
+    scale = scatter(fit.rss, sums.count - shape.sample_size)
+    errors = fit.errors._replace(tilt=fit.errors.tilt - product(shift, fit.errors.root))
+    collinearity = (jnp.diagonal(sums.xx) * (fit.errors.root**2).sum(axis=1)).max()
+    status = first_failure((~(collinearity < 0.01 / epsilon(scale)), Status.SINGULAR))
+    errors = errors.times(basis.noise_level(problem, scale))
+    estimate = basis.estimate(problem, line, errors, scale=scale, r2=explained(fit.rss, fit.tss), status=status)
+    return estimate | {"n_obs": sums.count.astype(int)}

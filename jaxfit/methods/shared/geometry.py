@@ -1,0 +1,178 @@
+"""The shapes that sampling methods fit: how to draw one through points, measure from it, and refit it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfit.methods.shared.regression import Regression, regress
+from jaxfit.model import Line
+from jaxfit.numerics.floats import Array, epsilon
+from jaxfit.numerics.sums import Moments, moments, product
+
+
+class Cloud(NamedTuple):
+    """Points (x, y) in coordinates of order one. Absent points have a y of NaN, and so are near no shape."""
+
+    x: Array
+    y: Array
+    weights: Array | None = None
+
+    def rows(self, numbers: Array) -> Array:
+        return jnp.concatenate([self.x[numbers], self.y[numbers][..., None]], axis=-1)
+
+    def keeping(self, points: Array) -> "Cloud":
+        return self._replace(y=jnp.where(points, self.y, np.nan))
+
+    @property
+    def size(self) -> Array:
+        return (self.y == self.y).sum(dtype=int)
+
+
+class Flat(NamedTuple):
+    """A point (*x, y) on the shape, and its normal; for a line in space, its direction."""
+
+    point: Array
+    vector: Array
+
+
+def along(cloud: Cloud, flat: Flat) -> Array:
+    """Each point's offset from the flat's point, along its vector."""
+    return product(cloud.x, flat.vector[:-1]) + cloud.y * flat.vector[-1] - product(flat.point, flat.vector)
+
+
+def blur(flat: Flat) -> Array:
+    """The rounding error of `along` for points on the shape with x of order one. y may be of any order."""
+    sizes = jnp.abs(flat.point) + (np.arange(len(flat.point)) < len(flat.point) - 1)
+    return 16 * epsilon(sizes) * product(jnp.abs(flat.vector), sizes) + float(jnp.finfo(sizes.dtype).tiny) ** 0.3
+
+
+def unit(vector: Array) -> Array:
+    return vector / jnp.sqrt(product(vector, vector))
+
+
+def _masked_moments(cloud: Cloud, x: Array, y: Array, shares: Array) -> Moments:
+    used = shares > 0
+    weights = None if shares.dtype == bool else jnp.where(used, shares, 0)
+    if cloud.weights is not None:
+        weights = jnp.where(used, cloud.weights if weights is None else weights * cloud.weights, 0)
+    return moments(jnp.where(used[:, None], x, 0), jnp.where(used, y, 0), weights, used)
+
+
+@dataclass(frozen=True)
+class Plane:
+    """A hyperplane, with distance at right angles to it."""
+
+    features: int
+    intercept: bool = True
+    codimension = 1
+
+    @property
+    def sample_size(self) -> int:
+        return self.features + self.intercept
+
+    def through(self, points: Array) -> Flat:
+        """The shape through a minimal sample; NaN if the sample is degenerate."""
+        anchor, edges = (points[0], points[1:] - points[0]) if self.intercept else (0 * points[0], points)
+        normal = jnp.stack([-edges[0, 1], edges[0, 0]]) if self.features == 1 else _normal_to(edges)
+        return Flat(anchor, self._scaled(normal))
+
+    def _scaled(self, normal: Array) -> Array:
+        return unit(normal)
+
+    def squared_distances(self, cloud: Cloud, flat: Flat) -> Array:
+        return along(cloud, flat) ** 2
+
+    def refit(self, cloud: Cloud, flat: Flat, shares: Array) -> Flat:
+        """The best shape for points that count by `shares`: weights, or a mask."""
+        centre, axes = principal_axes(cloud, flat.point, shares, self.intercept)
+        return Flat(centre, _facing(axes[:, 0], flat.vector))
+
+
+@dataclass(frozen=True)
+class Graph(Plane):
+    """y as a function of x, with distance along y. The normal is (-slopes, 1)."""
+
+    def _scaled(self, normal: Array) -> Array:
+        return normal / normal[-1]
+
+    def regress(self, cloud: Cloud, flat: Flat, shares: Array) -> tuple[Regression, Moments]:
+        """The correction to `flat`, about its point. Summing residuals keeps the digits of a close fit."""
+        sums = _masked_moments(cloud, cloud.x - flat.point[:-1], along(cloud, flat), shares)
+        return regress(sums, self.intercept, pilot=-flat.vector[:-1]), sums
+
+    def refit(self, cloud: Cloud, flat: Flat, shares: Array) -> Flat:
+        return self.corrected(flat, *self.regress(cloud, flat, shares))
+
+    def corrected(self, flat: Flat, fit: Regression, sums: Moments) -> Flat:
+        slopes = fit.line.coef - flat.vector[:-1]
+        shift = sums.x / sums.weight if self.intercept else jnp.zeros_like(slopes)
+        point = flat.point + jnp.append(shift, fit.line.intercept + product(shift, slopes))
+        return Flat(point, jnp.append(-slopes, jnp.ones_like(slopes[0])))
+
+    @staticmethod
+    def line(flat: Flat) -> Line:
+        return Line(-flat.vector[:-1], product(flat.point, flat.vector))
+
+
+@dataclass(frozen=True)
+class Ray(Plane):
+    """A straight line in two or three dimensions."""
+
+    @property
+    def sample_size(self) -> int:
+        return 2
+
+    @property
+    def codimension(self) -> int:  # type: ignore[override]
+        return self.features
+
+    def through(self, points: Array) -> Flat:
+        return Flat(points[0], unit(points[1] - points[0]))
+
+    def squared_distances(self, cloud: Cloud, flat: Flat) -> Array:
+        """The squared cross product, which unlike Pythagoras does not cancel far along the line."""
+        columns = [*(cloud.x[:, j] for j in range(self.features)), cloud.y]
+        (p, v), pairs = flat, [(0, 1), (0, 2), (1, 2)][: 2 * self.features - 1]
+        parts = [(columns[i] * v[j] - columns[j] * v[i] - (p[i] * v[j] - p[j] * v[i])) ** 2 for i, j in pairs]
+        return sum(parts[1:], parts[0])
+
+    def refit(self, cloud: Cloud, flat: Flat, shares: Array) -> Flat:
+        centre, axes = principal_axes(cloud, flat.point, shares, True)
+        return Flat(centre, _facing(axes[:, -1], flat.vector))
+
+
+def _facing(vector: Array, like: Array) -> Array:
+    return jnp.where(product(vector, like) < 0, -vector, vector)
+
+
+def principal_axes(cloud: Cloud, near: Array, shares: Array, intercept: bool) -> tuple[Array, Array]:
+    """The centroid, and the axes of the scatter as columns, from the narrowest to the widest."""
+    m = _masked_moments(cloud, cloud.x - near[:-1], cloud.y - near[-1], shares)
+    m = m.centred() if intercept else m
+    centre = near + jnp.append(m.x, m.y) if intercept else near
+    if len(near) > 2:
+        scatter = jnp.block([[m.xx, m.xy[:, None]], [m.xy, m.yy]])
+        return centre, jnp.linalg.eigh(scatter)[1]
+    half, xy = (m.xx[0, 0] - m.yy) / 2, m.xy[0]
+    larger = jnp.abs(half) + jnp.sqrt(half**2 + xy**2)
+    larger = jnp.where(larger == 0, 1, larger)
+    wide = unit(jnp.where(half >= 0, jnp.stack([larger, xy]), jnp.stack([xy, larger])))
+    return centre, jnp.stack([jnp.stack([-wide[1], wide[0]]), wide], axis=1)
+
+
+def _normal_to(edges: Array) -> Array:
+    """What Gram-Schmidt leaves of a vector in general position, once the edges are taken out."""
+    size = len(edges)
+    general = np.append(np.cos(np.arange(1, size + 1) ** 1.5) / size**0.5, 1).astype(edges.dtype)
+    lengths = (edges**2).sum(axis=1)
+
+    def take_out(j: Array, rows: Array) -> Array:
+        length = (rows[j] ** 2).sum()
+        length = jnp.where(length > (64 * epsilon(rows)) ** 2 * lengths[j], length, np.nan)
+        parts = jnp.where(jnp.arange(size + 1) > j, (rows * rows[j]).sum(axis=1) / length, 0)
+        return rows - parts[:, None] * rows[j]
+
+    return lax.fori_loop(0, size, take_out, jnp.vstack([edges, general]))[-1]

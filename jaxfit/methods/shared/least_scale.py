@@ -1,0 +1,94 @@
+"""The S-estimate: the shape whose residuals have the least robust scale. Up to half the points may be outliers.
+
+The search follows Salibian-Barrera and Yohai (2006): rank many minimal samples, and refine the best few.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfit.methods.shared.consensus import hypotheses, movement
+from jaxfit.methods.shared.geometry import Cloud, Flat, Plane, blur
+from jaxfit.methods.shared.residuals import NORMAL_MAD
+from jaxfit.numerics.control import choose, take
+from jaxfit.numerics.floats import Array
+from jaxfit.numerics.selection import array_probe, select
+from jaxfit.numerics.sums import total
+
+S_TUNING = 1.54764
+"""Makes the mean bisquare loss of normal noise one half."""
+
+
+def closeness(squared: Array, reach: Array) -> Array:
+    """1 - (r / reach)², and zero beyond it or for NaN. Bisquare weights are its square; the loss is 1 - its cube."""
+    left = 1 - squared * (1 / reach**2)
+    return jnp.where(left > 0, left, 0)
+
+
+def standard_squares(shape: Plane, cloud: Cloud, flat: Flat) -> Array:
+    squared = shape.squared_distances(cloud, flat)
+    return squared if cloud.weights is None else squared * cloud.weights
+
+
+class Scaled(NamedTuple):
+    flat: Flat
+    scale: Array
+    settled: Array
+
+
+def _median_scale(shape: Plane, cloud: Cloud, flat: Flat, guess: Array) -> Array:
+    """Leaves out the zeros of the sample's own points."""
+    rank, probe = (cloud.size + shape.sample_size + 1) // 2, array_probe(standard_squares(shape, cloud, flat))
+    rank = jnp.where(jnp.isfinite(flat.vector).all(), jnp.minimum(rank, cloud.size), 0)
+    middle = select(probe, rank, cloud.size, (NORMAL_MAD * guess) ** 2, 2 * guess**2)[0]
+    return jnp.maximum(jnp.sqrt(middle) / NORMAL_MAD, blur(flat))
+
+
+def refine(shape: Plane, cloud: Cloud, start: Scaled, steps: int, tolerance: float, fixed_reach: float = 0) -> Scaled:
+    """Reweight by the bisquare. The scale follows the residuals, unless the reach is fixed as a multiple of it."""
+    n = cloud.size.astype(start.scale.dtype)
+
+    def step(state: tuple[Array, Scaled]) -> tuple[Array, Scaled]:
+        number, (flat, scale, _) = state
+        squared, floor, moved = standard_squares(shape, cloud, flat), blur(flat), scale
+        if not fixed_reach:
+            loss = n - total(closeness(squared, S_TUNING * scale) ** 3)
+            # Bolder than the usual root of the ratio: the loss changes about half as fast as the scale.
+            moved = jnp.maximum(scale * (loss / (0.5 * (n - shape.sample_size))), jnp.maximum(floor, scale / 8))
+        after = shape.refit(cloud, flat, closeness(squared, (fixed_reach or S_TUNING) * moved) ** 2)
+        change = movement(flat, after)
+        usable = jnp.isfinite(change)
+        change = jnp.where(usable, change, 0) + jnp.abs(moved - scale)
+        return number + 1, Scaled(choose(usable, after, flat), moved, ~(change > tolerance * scale + floor))
+
+    first = jnp.zeros((), int), start._replace(settled=~jnp.isfinite(start.scale))
+    return lax.while_loop(lambda state: ~state[1].settled & (state[0] < steps), step, first)[1]
+
+
+def least_scale(shape: Plane, cloud: Cloud, key: Array, samples: int, kept: int, steps: int) -> Scaled:
+    """For a cloud with its present points first."""
+    flats = hypotheses(shape, cloud, key, ~jnp.arange(samples, dtype=np.int32))
+    valid = jnp.isfinite(flats.vector).all(axis=1)
+
+    def tighten(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Judge all at the scale of the best so far: only one that beats it there can have a smaller scale."""
+        gains, guess = state
+        scale = _median_scale(shape, cloud, take(flats, jnp.argmax(gains)), guess)
+        gains = jax.vmap(lambda flat: total(closeness(standard_squares(shape, cloud, flat), S_TUNING * scale) ** 3))(
+            flats
+        )
+        return jnp.where(valid, gains, -1), scale
+
+    gains, scale = lax.fori_loop(0, 3, tighten, (valid.astype(cloud.y.dtype), jnp.ones((), cloud.y.dtype)))
+
+    def refined(number: Array) -> Scaled:
+        flat = take(flats, number)
+        return refine(shape, cloud, Scaled(flat, _median_scale(shape, cloud, flat, scale), valid[0]), steps, 1e-4)
+
+    if kept == 1:
+        return refined(jnp.argmax(gains))
+    candidates = jax.vmap(refined)(lax.top_k(gains.astype(np.float32), kept)[1])
+    return take(candidates, jnp.argmin(jnp.nan_to_num(candidates.scale, nan=np.inf, posinf=np.inf)))

@@ -1,0 +1,173 @@
+"""A straight line through points with error bars in both x and y."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfit.methods.shared.basis import Basis, mean_point
+from jaxfit.methods.shared.regression import explained, regress, scatter
+from jaxfit.model import Line
+from jaxfit.numerics.floats import Array, epsilon, power_of_two_above
+from jaxfit.numerics.implicit import as_root_of
+from jaxfit.numerics.sums import moments, sum_each
+from jaxfit.problem import Estimate, Form, Method, Problem, Stage, first_failure
+from jaxfit.status import Status
+
+_NEAR_AXIS = np.array([1e-4, 1e-3, 6e-3, 0.025])
+_QUADRANT = np.r_[_NEAR_AXIS, (np.arange(12) + 0.5) * np.pi / 24, np.pi / 2 - _NEAR_AXIS[::-1]]
+ANGLES = np.r_[-_QUADRANT[::-1], _QUADRANT]
+"""Where chi² is scanned for its minima: most finely near the axes, where thin error ellipses put narrow ones."""
+MINIMA = 3
+
+
+@dataclass(frozen=True)
+class York(Method):
+    """Minimise Σ (y - a - b x)² / (σy² + b² σx² - 2 b ρ σx σy), with the errors of York et al. (2004).
+
+    Pass σy to `fit` as `sigma`. Scalars give Deming regression; a `sigma_x` of zero means that x is exact.
+
+    >>> import jaxfit as jf
+    >>> jf.fit([1, 2.1, 2.9, 4.2], [2.2, 4.1, 6.1, 8.3], jf.York(0.1), sigma=0.2).equation(3)
+    'y = 1.94 x + 0.227'
+    """
+
+    sigma_x: Any
+    correlation: Any = 0.0
+
+    per_point = ("sigma_x", "correlation")
+    remedies = {
+        Status.INVALID_DATA: "York needs sigma and sigma_x to be zero or more and never both zero, "
+        "and each correlation to be between -1 and 1, exclusive"
+    }
+
+    def __post_init__(self) -> None:
+        if isinstance(self.sigma_x, int | float | None):
+            self._require("sigma_x", lambda sigma: 0 <= sigma < np.inf, "a finite number, zero or more")
+        if isinstance(self.correlation, int | float | None):
+            self._require("correlation", lambda correlation: abs(correlation) < 1, "between -1 and 1, exclusive")
+
+    def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
+        if form.terms > 1:
+            raise ValueError(
+                "York fits a straight line in one x. For several features with equal errors, use Orthogonal"
+            )
+        if form.weighting != "sigma":
+            raise ValueError("York needs the error bars of y: pass sigma= to fit")
+        return (Stage(_solve, 2**15),)
+
+    def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
+        points = Ellipses(problem)
+        angle = as_root_of(lambda angle: points.profile(*_turn(angle[0]))[1][None], estimate["solution"][None])
+        return points.estimate(angle[0])
+
+
+def _turn(angle: Array) -> tuple[Array, Array]:
+    return jnp.cos(angle), jnp.sin(angle)
+
+
+class Ellipses:
+    """The points and their covariances, in coordinates where x and y span about one."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, present, fields = problem, problem.present, problem.fields
+        self.plain = Problem(problem.keeping(present).fields, problem.key, problem.form._replace(weighting=None))
+        fixed = lax.stop_gradient(self.plain)
+        self.basis = basis = Basis.around(fixed, *mean_point(fixed))
+        self.x, self.y = basis.features(self.plain)[:, 0], basis.response(self.plain)
+        sx = jnp.where(present, fields["sigma_x"] / basis.x_unit[0], 0)
+        sy = jnp.where(present, fields["sigma"] / basis.y_unit, 0)
+        self.error_unit = power_of_two_above(jnp.maximum(sx, sy).max())
+        sx, sy = sx / self.error_unit, sy / self.error_unit
+        self.xx, self.yy, self.xy = sx**2, sy**2, sx * sy * jnp.where(present, fields["correlation"], 0)
+
+    def _weights(self, cos: Array, sin: Array) -> Array:
+        variance = cos**2 * self.yy + sin**2 * self.xx - 2 * sin * cos * self.xy
+        present = self.problem.present
+        return jnp.where(present, 1 / jnp.where(present, variance, 1), 0)
+
+    def profile(self, cos: Array, sin: Array) -> tuple[Array, Array]:
+        """chi² of the best line at this angle, and its derivative by the angle."""
+        w, across, along = self._weights(cos, sin), cos * self.y - sin * self.x, cos * self.x + sin * self.y
+        u = w**2 * (2 * sin * cos * (self.xx - self.yy) - 2 * (cos**2 - sin**2) * self.xy)
+        terms = [w, w * across, w * along, w * across * along, u, u * across, u * across**2, w * across**2]
+        weight, offset, run, mixed, u0, u1, u2, squares = sum_each(terms)
+        mean = offset / weight * self.problem.form.intercept
+        return squares - mean * offset, -2 * (mixed - mean * run) - (u2 - mean * (2 * u1 - mean * u0))
+
+    def chi2(self, cos: Array, sin: Array) -> Array:
+        w, across = self._weights(cos, sin), cos * self.y - sin * self.x
+        weight, offset, squares = sum_each([w, w * across, w * across**2])
+        return jnp.nan_to_num(squares - offset**2 / weight * self.problem.form.intercept, nan=np.inf, posinf=np.inf)
+
+    def estimate(self, angle: Array) -> Estimate:
+        problem, form, fields = self.problem, self.problem.form, self.problem.fields
+        slope = jnp.tan(angle)
+        w = self._weights(jnp.ones_like(slope), slope)
+        weight, offset, mean_y = sum_each([w, w * (self.y - slope * self.x), w * self.y])
+        line = Line(slope[None], offset / weight * form.intercept)
+        residuals = self.y - slope * self.x - line.intercept
+        chi2, tss = sum_each([w * residuals**2, w * (self.y - mean_y / weight * form.intercept) ** 2])
+        adjusted = self.x + w * residuals * (slope * self.xx - self.xy)
+        errors = regress(moments(adjusted[:, None], self.y, w), form.intercept).errors.times(self.error_unit)
+
+        sx, sy = fields["sigma_x"], fields["sigma"]
+        usable = (
+            problem.finite
+            & (jnp.minimum(sx, sy) >= 0)
+            & (jnp.maximum(sx, sy) > 0)
+            & (jnp.abs(fields["correlation"]) < 1)
+        )
+        status = first_failure(
+            (problem.count < form.unknowns, Status.TOO_FEW_POINTS),
+            ((problem.present & ~usable).any(), Status.INVALID_DATA),
+            (self.basis.whitened(self.plain)[1] | ~jnp.isfinite(chi2), Status.SINGULAR),
+        )
+        scale = scatter(chi2, problem.count - form.unknowns) / self.error_unit
+        estimate = self.basis.estimate(problem, line, errors, scale=scale, r2=explained(chi2, tss), status=status)
+        return estimate | {"scale": scale, "solution": angle}
+
+
+class Bracket(NamedTuple):
+    low: Array
+    high: Array
+    angle: Array
+    previous: Array
+    previous_slope: Array
+    chi2: Array
+    steps_left: Array
+
+
+def _solve(method: York, problem: Problem) -> Estimate:
+    points, dtype = Ellipses(problem), problem.y.dtype
+    scan = jax.vmap(points.chi2)(np.cos(ANGLES).astype(dtype), np.sin(ANGLES).astype(dtype))
+    dips = jnp.where((scan <= jnp.roll(scan, 1)) & (scan <= jnp.roll(scan, -1)), scan, np.inf)
+    around = jnp.asarray(np.r_[ANGLES[-1] - np.pi, ANGLES, ANGLES[0] + np.pi], dtype)
+
+    def narrow(b: Bracket) -> Bracket:
+        """The secant method on the derivative, kept inside the bracket by bisection."""
+        chi2, slope = points.profile(*_turn(b.angle))
+        low, high = jnp.where(slope < 0, b.angle, b.low), jnp.where(slope < 0, b.high, b.angle)
+        step = -slope * (b.angle - b.previous) / (slope - b.previous_slope)
+        close = (jnp.abs(step) <= 16 * epsilon(step) * (jnp.abs(b.angle) + 0.01)) | (slope == 0) | (slope != slope)
+        inside = (b.angle + step > low) & (b.angle + step < high) & ((b.steps_left > 90) | (b.steps_left % 2 == 0))
+        angle = jnp.where(close, b.angle, jnp.where(inside, b.angle + step, (low + high) / 2))
+        return Bracket(
+            low, high, angle, b.angle, slope, chi2, jnp.where(close | (angle == b.angle), 0, b.steps_left - 1)
+        )
+
+    def try_next(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        tried, dips, best, angle = state
+        i, unknown = jnp.argmin(dips), jnp.full((), np.nan, dtype)
+        first = Bracket(around[i], around[i + 2], around[i + 1], unknown, unknown, best, jnp.full((), 100, int))
+        found = lax.while_loop(lambda b: b.steps_left > 0, narrow, first)
+        better = (tried == 0) | (found.chi2 < best)
+        dips = jnp.where(jnp.arange(len(dips)) == i, np.inf, dips)
+        return tried + 1, dips, jnp.where(better, found.chi2, best), jnp.where(better, found.angle, angle)
+
+    first = jnp.zeros((), int), dips, jnp.full((), np.inf, dtype), jnp.zeros((), dtype)
+    angle = lax.while_loop(lambda s: (s[0] < MINIMA) & jnp.isfinite(s[1].min()), try_next, first)[3]
+    return points.estimate(angle)

@@ -1,0 +1,73 @@
+"""Counting the slopes between all pairs of points, for `selection.select`. Absent points are NaN."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfit.numerics.floats import Array, pin
+from jaxfit.numerics.selection import Probe, array_probe
+
+FEW_POINTS = 256
+
+
+def slopes_between(x: Array, y: Array, other_x: Array, other_y: Array) -> Array:
+    return jnp.where(x != other_x, pin(other_y - y) / pin(other_x - x), np.nan)
+
+
+def places_in_runs(*keys: Array) -> Array:
+    """For each item, how many directly before it are equal to it in every key."""
+    places = jnp.arange(len(keys[0]))
+    repeats = jnp.stack([key == jnp.roll(key, 1) for key in keys]).all(axis=0)
+    return places - lax.cummax(jnp.where(repeats, 0, places))
+
+
+def slope_probe(x: Array, y: Array) -> Probe:
+    """For points in order of x and then y, with the absent ones last."""
+    n = len(x)
+    if n <= FEW_POINTS:
+        first, second = np.triu_indices(max(n, 2), 1)
+        return array_probe(slopes_between(x[first], y[first], x[second], y[second]))
+    present = x == x
+    middle = present.sum() // 2
+    run, rise = jnp.where(present, pin(x - x[middle]), 0), jnp.where(present, pin(y - y[jnp.nanargmin(jnp.abs(y))]), 0)
+
+    def probe(pivot: Array) -> tuple[Array, Array, Array]:
+        """A pair's slope is at most the pivot just if its order by y - pivot * x reverses its order by x."""
+        heights = jnp.where(present, rise - pivot * run, np.inf)
+        order, reversals = _merge_sort(heights)
+        # The next slopes on either side of the pivot belong to neighbours in that order.
+        xs, ys = x[order], y[order]
+        slopes, reversed_ = slopes_between(xs[:-1], ys[:-1], xs[1:], ys[1:]), xs[1:] < xs[:-1]
+        below = jnp.where(reversed_, slopes, -np.inf).max()
+        above = jnp.where(xs[1:] > xs[:-1], slopes, np.inf).min()
+        return reversals - places_in_runs(run, heights).sum(), below, above
+
+    return probe
+
+
+def _merge_sort(values: Array) -> tuple[Array, Array]:
+    """The ascending order, later items first among equals, and the number of pairs that it reverses."""
+    n = len(values)
+    places = jnp.arange(n, dtype=np.int32)
+
+    def merge(level: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        values, order, reversals = state
+        level = level.astype(np.int32)
+        width = 1 << level
+        start = places >> level << level
+        sibling, on_left = start ^ width, (places & width) == 0
+        size = jnp.clip(n - sibling, 0, width)
+
+        def halve(step: Array, ahead: Array) -> Array:
+            further = ahead + (width >> step.astype(np.int32))
+            other = values.at[jnp.minimum(sibling + further, n) - 1].get(
+                mode="promise_in_bounds", wrap_negative_indices=False
+            )
+            return jnp.where((further <= size) & ((other < values) | (on_left & (other == values))), further, ahead)
+
+        ahead = lax.fori_loop(0, level + 1, halve, jnp.zeros_like(places))
+        moved = jnp.minimum(start, sibling) + (places - start) + ahead
+        source = jnp.zeros_like(places).at[moved].set(places, mode="promise_in_bounds", wrap_negative_indices=False)
+        return values[source], order[source], reversals + jnp.where(on_left, ahead, 0).sum(dtype=int)
+
+    return lax.fori_loop(0, (n - 1).bit_length(), merge, (values, places, jnp.zeros((), int)))[1:]  # type: ignore[no-any-return]

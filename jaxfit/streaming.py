@@ -1,0 +1,98 @@
+"""Least squares over more data than fits in memory."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from jaxfit import inputs, layout
+from jaxfit.fitting import DEFAULT_METHOD, check_method, report_outcome
+from jaxfit.inputs.values import as_key
+from jaxfit.layout.progress import Progress
+from jaxfit.layout.stream import Stream
+from jaxfit.problem import Method
+from jaxfit.report.failures import invalid_value
+from jaxfit.result import Fit
+from jaxfit.result.context import Context
+from jaxfit.status import FitError, Status
+
+
+def fit_stream(
+    chunks: Iterable[tuple],
+    method: Method = DEFAULT_METHOD,
+    *,
+    degree: int = 1,
+    intercept: bool = True,
+    per: str = "day",
+    progress: bool | None = None,
+) -> Fit:
+    """Fit one dataset in one pass over chunks of (x, y) or (x, y, weights), in float64 and constant memory.
+
+    An error about a chunk gives its number, counted from 0.
+
+    >>> fit_stream([([1, 2], [2.1, 3.9]), ([3, 4], [6.2, 7.8])]).equation()
+    'y = 1.94 x + 0.15'
+    """
+    check_method(method)
+    parts = _read(chunks, {"degree": degree, "intercept": intercept, "per": per})
+    first = next(parts, None)
+    if first is None:
+        raise FitError(
+            "Too few points: the stream was empty. Has its iterator been used already?", Status.TOO_FEW_POINTS
+        )
+    solver, form = method.prepared(), first.data.form
+    stage = solver.stages(form, 2**62)[-1]
+    if stage.summary is None:
+        raise ValueError(f"fit_stream reads the data once, which only LeastSquares(cov='classic') can do; got {method}")
+    with Progress(progress) as bar:
+        bar.open_ended = True
+        stream = Stream(layout.start_job(first.data, solver, as_key(0), bar), stage)
+        for part in itertools.chain([first], parts):
+            stream.add(part.data)
+        estimate = stream.estimate()
+    names = {"x_names": first.x_names, "y_names": first.y_names, "per": per, "x_is_time": first.x_is_time}
+    context = Context(form, type(method), **names)  # type: ignore[arg-type]
+    report_outcome(estimate, context, {})
+    return Fit(estimate, context)
+
+
+def _read(chunks: Iterable[tuple], options: dict[str, Any]) -> Iterator[inputs.Input]:
+    """The chunks that hold points, each checked against the first."""
+    expected = None
+    for number, chunk in enumerate(chunks):
+        try:
+            part = _read_one(chunk, options)
+            if not part.data.n:
+                continue
+            expected = expected or _describe(part)
+            if _describe(part) != expected:
+                raise ValueError(f"x has {_describe(part)}, but earlier chunks had {expected}")
+        except FitError as error:
+            raise FitError(f"chunk {number}: {error}", error.status) from None
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"chunk {number}: {error}") from None
+        yield part
+
+
+def _describe(part: inputs.Input) -> str:
+    features = part.data.form.features
+    names = f" {part.x_names}" if features > 1 and part.x_names else ""
+    return f"{features} column{'s' * (features > 1)}{names} of {'dates' if part.x_is_time else 'numbers'}"
+
+
+def _read_one(chunk: Any, options: dict[str, Any]) -> inputs.Input:
+    if not isinstance(chunk, tuple | list) or len(chunk) not in (2, 3):
+        raise ValueError(f"a chunk must be (x, y) or (x, y, weights); got a {type(chunk).__name__}")
+    given = {
+        name: part
+        for name, part in zip(("x", "y", "weights"), chunk, strict=False)
+        if part is not None or name != "weights"
+    }
+    given = {name: np.asarray(part) if hasattr(part, "sharding") else part for name, part in given.items()}
+    part = inputs.prepare(given, table=None, axis=-1, **options)
+    if part.data.batch:
+        raise ValueError(f"y must be (n,), as a stream is one dataset; got {np.shape(chunk[1])}")
+    if cause := invalid_value(part.data.fields):
+        raise FitError(cause, Status.INVALID_DATA)
+    return part

@@ -1,0 +1,61 @@
+import csv
+import json
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", max_examples=12, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
+
+
+def _reference(path):
+    if not REFERENCE.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("the reference data in ../shared/reference is missing")
+    return REFERENCE / path
+
+
+@pytest.fixture(scope="session")
+def nist():
+    return json.loads(_reference("nist/certified.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def classic():
+    """classic(name) gives x, y, the outside answers, and all the file's columns."""
+    expected = json.loads(_reference("classic/expected.json").read_text())
+
+    def load(name):
+        entry = expected[name]
+        with _reference(f"classic/{entry['file']}").open() as file:
+            rows = list(csv.DictReader(file))
+        columns = {key: np.array([float(row[key]) for row in rows]) for key in rows[0] if key != "species"}
+        x = np.column_stack([columns[key] for key in entry["x"]])
+        return x[:, 0] if x.shape[1] == 1 else x, columns[entry["y"]], entry | {"columns": columns}
+
+    return load
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(7)
+
+
+_compilations = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, *_, **__: _compilations.append(event) if event.endswith("backend_compile_duration") else None
+)
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one with each compilation."""
+    _compilations.clear()
+    return _compilations
