@@ -63,10 +63,22 @@ def fit(
     'y = 1.94 x + 0.15'
     """
     check_method(method)
-    key = as_key(key)
+    key, solver = as_key(key), method.prepared()
+    bare = data is weights is sigma is groups is window is None and (degree, axis, per) == (1, -1, "day")
+    if (
+        bare
+        and intercept is True
+        and (arrays := inputs.plain_line(x, y, solver, key))
+        and not method.interval_method(0.5)
+    ):
+        # The commonest call is also the smallest, and reading arguments in general would double its time.
+        estimate, context = layout.solve_plain(arrays, solver, key, progress), Context(arrays.form, type(method))
+        if estimate["status"]:
+            report_outcome(estimate, context, arrays.fields)
+        return Fit(estimate, context)
+
     given = {"x": x, "y": y} | {name: v for name, v in (("weights", weights), ("sigma", sigma)) if v is not None}
     given |= {name: getattr(method, name) for name in method.per_point}
-    solver = method.prepared()
     read = inputs.prepare(
         given, table=data, axis=axis, degree=degree, intercept=intercept, per=per, settings=(solver, key)
     )

@@ -5,6 +5,7 @@ The layout code reduces batches, groups, windows and shards to that case, and kn
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
@@ -15,6 +16,7 @@ import numpy as np
 
 from jaxfit.numerics.double import from_ticks
 from jaxfit.numerics.floats import Array, pin
+from jaxfit.numerics.sums import count_of
 from jaxfit.status import Status
 
 Fields: TypeAlias = dict[str, Array]
@@ -93,7 +95,7 @@ class Problem:
 
     @property
     def count(self) -> Array:
-        return self.present.sum(dtype=int)
+        return count_of(self.present)
 
     @property
     def finite(self) -> Array:
@@ -103,7 +105,7 @@ class Problem:
     def invalid(self) -> Array:
         """Whether a present point holds an infinity, or a weight or error bar that is not positive."""
         usable = self.finite & (self.fields[self.form.weighting] > 0) if self.form.weighting else self.finite
-        return (self.present & ~usable).any()
+        return count_of(self.present & ~usable) > 0
 
     def _everywhere(self, test: Callable[[Array], Array]) -> Array:
         result = test(self.y)
@@ -176,11 +178,12 @@ class Summary(Protocol):
     def finish(self, method: Any, form: Form, frame: Any, sums: Any) -> Estimate: ...
 
 
-class Stage(NamedTuple):
+@dataclass(frozen=True)
+class Stage:
     """One attempt at a dataset. Stages are compared to find compiled code, so they hold no closures."""
 
     solve: Callable[[Any, Problem], Estimate]
-    chunk: int = 2**14
+    chunk: int = field(default=2**14, compare=False)
     """How many points to solve at once on a CPU."""
     summary: Summary | None = None
 
@@ -198,20 +201,14 @@ class Method:
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
 
     def _flatten(self) -> tuple[list[Any], tuple]:
-        leaves, names, constants = [], [], []
-        for name, spec in self.__dataclass_fields__.items():
-            if spec.metadata.get("static"):
-                constants.append((name, getattr(self, name)))
-            elif name in self.__dict__:
-                names.append(name)
-                leaves.append(getattr(self, name))
-        return leaves, (tuple(names), tuple(constants))
+        leaves, constants = _field_names(type(self))
+        return [self.__dict__[name] for name in leaves], tuple([self.__dict__[name] for name in constants])
 
     @classmethod
-    def _unflatten(cls, layout: tuple, leaves: list[Any]) -> "Method":
+    def _unflatten(cls, constants: tuple, leaves: list[Any]) -> "Method":
         method = object.__new__(cls)
-        method.__dict__.update(zip(layout[0], leaves, strict=True))
-        method.__dict__.update(layout[1])
+        for names, values in zip(_field_names(cls), (leaves, constants), strict=True):
+            method.__dict__.update(zip(names, values, strict=True))
         return method
 
     def without_points(self) -> "Method":
@@ -225,6 +222,11 @@ class Method:
     def prepared(self) -> "Method":
         """This method as the solver takes it: a pytree that is equal for equal settings."""
         return self.without_points()
+
+    @property
+    def has_plain_settings(self) -> bool:
+        """Whether every leaf is a Python number."""
+        return all(type(leaf) in (int, float) for leaf in jax.tree_util.default_registry.flatten(self)[0])
 
     @property
     def tolerates_padding(self) -> bool:
@@ -259,6 +261,13 @@ class Method:
     def _require_choice(self, name: str, *choices: str) -> None:
         if getattr(self, name) not in choices:
             raise ValueError(f"{type(self).__name__}: {name} must be one of {choices}; got {getattr(self, name)!r}")
+
+
+@functools.cache
+def _field_names(kind: type[Method]) -> tuple[list[str], list[str]]:
+    """Those of the leaves, and those of the static settings."""
+    specs = dataclasses.fields(kind)
+    return [spec.name for spec in specs if not spec.metadata], [spec.name for spec in specs if spec.metadata]
 
 
 def static(default: Any) -> Any:

@@ -12,9 +12,10 @@ from jaxfit.inputs.dimensions import is_labelled, sample_dimension
 from jaxfit.inputs.labels import encode_columns
 from jaxfit.inputs.values import SECONDS_PER, KindError, Values
 from jaxfit.numerics.floats import Array, namespace
-from jaxfit.problem import Data, Fields, Form, Grouping
+from jaxfit.problem import Data, Fields, Form, Grouping, Method
 
 FLOAT64 = np.dtype(np.float64)
+PLAIN_LINE = Form(features=1)
 HIGHEST_DEGREE = 30
 
 
@@ -68,6 +69,15 @@ def prepare(
     form = Form(features, int(degree), bool(intercept), weighting, flat_x, (x_ticks, y_ticks))
     data = Data(fields, batch, y_shape[axis], form, dtype)
     return Input(data, axis, named["x"].names, named["y"].names, values["x"].is_time, device, source, one_sigma)
+
+
+def plain_line(x: Any, y: Any, method: Method, key: Array) -> Data | None:
+    """What `prepare` gives for two float64 vectors and settings that are Python numbers; None for anything else."""
+    if not (type(x) is type(y) is type(key) is np.ndarray and x.dtype == y.dtype == FLOAT64 and x.shape == y.shape):
+        return None
+    if y.ndim != 1 or not len(y) or method.per_point or not method.has_plain_settings:
+        return None
+    return Data({"x": x[:, None], "y": y}, (), len(y), PLAIN_LINE, FLOAT64)
 
 
 def _check_options(given: dict[str, Any], degree: int, intercept: bool, per: str) -> None:

@@ -1,6 +1,7 @@
 """One argument of any array-like type as an array of real numbers, with its gaps as NaN or NaT."""
 
 import datetime
+import functools
 import numbers
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -155,10 +156,15 @@ def _integers(array: Array) -> Values:
     return Values(array.astype(np.int64, copy=False).view(TICKS))
 
 
+@functools.lru_cache
+def _key_words(seed: int) -> np.ndarray:
+    return np.array([seed >> 32 & 0xFFFFFFFF, seed & 0xFFFFFFFF], np.uint32)
+
+
 def as_key(key: Any) -> Array:
     """Two 32-bit words; those of an integer are the ones that `jax.random.key` gives it."""
     if isinstance(key, int | np.integer):
-        return np.array([int(key) >> 32 & 0xFFFFFFFF, int(key) & 0xFFFFFFFF], np.uint32)
+        return _key_words(int(key))
     if isinstance(key, jax.Array | np.ndarray):
         if jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
             key = jax.random.key_data(key)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.layout.dense import solve_dense
+from jaxfit.layout.dense import solve_dense, solve_single
 from jaxfit.layout.grouping import places_in_group
 from jaxfit.layout.groups import solve_groups
 from jaxfit.layout.job import Job, host_device
@@ -49,11 +49,18 @@ def solve(
             return _solve_rolling(job, data, grouping, window)
         if grouping is not None:
             return solve_groups(job, data, grouping)
-        return _solve_batch(job, data)
+        return _solve_batch(job, data) if data.batch else solve_single(job, data.fields).only()
+
+
+def solve_plain(data: Data, method: Method, key: Array, progress: bool | None) -> Estimate:
+    """`solve` for one host dataset with points, and a method whose settings are Python numbers."""
+    with Progress(progress) as bar:
+        return solve_single(Job(method, key, data.form, data.dtype, host_device(data.dtype), bar), data.fields).only()
 
 
 def start_job(data: Data, method: Method, key: Array, progress: Progress) -> Job:
-    method = jax.tree.map(lambda setting: np.asarray(setting, data.dtype), method)
+    if not method.has_plain_settings:
+        method = jax.tree.map(lambda setting: np.asarray(setting, data.dtype), method)
     return Job(method, key, data.form, data.dtype, host_device(data.dtype), progress)
 
 
@@ -82,8 +89,8 @@ def _solve_batch(job: Job, data: Data) -> Estimate:
     results = Results(math.prod(data.batch), data.n)
     solve_dense(job, Rows(data), results)
     flat = results.packed.unpack()
-    if rank <= 1:
-        return flat if rank else {name: values[0] for name, values in flat.items()}
+    if rank == 1:
+        return flat
     shaped = {name: values.reshape(data.batch + values.shape[1:]) for name, values in flat.items()}
     return {name: np.moveaxis(values, range(rank), order) for name, values in shaped.items()}
 

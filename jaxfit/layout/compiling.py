@@ -1,11 +1,13 @@
 """A bounded cache of compiled kernels. Each holds memory maps, so an unbounded one would exhaust them."""
 
+import contextlib
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 
 MOST_KERNELS = 128
 
@@ -18,9 +20,18 @@ CPU_OPTIONS = {
     "xla_cpu_fast_math_honor_division": True,
     "xla_cpu_fast_math_honor_functions": True,
 }
+if jax.__version_info__ < (0, 11):
+    CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # compiles in half the time; later versions lack the option
 
 _kernels: OrderedDict[Hashable, Callable] = OrderedDict()
 _lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def usual_promotion() -> Iterator[None]:
+    """A caller's stricter rules for broadcasting and dtypes are for the caller's code."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 def _cached(signature: Hashable, build: Callable[[], Callable]) -> Callable:
@@ -39,16 +50,20 @@ def _fresh_jit(function: Callable, static: tuple, tree: Any) -> Any:
     """A new function each time, so that JAX's own caches let go of it when ours does."""
 
     def kernel(*leaves: Any) -> Any:
-        with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        with usual_promotion():
             return function(*static, *jax.tree.unflatten(tree, leaves))
 
     kernel.__name__ = function.__name__.lstrip("_")
     return jax.jit(kernel)
 
 
-def call_compiled(function: Callable, static: tuple, arguments: tuple, device: Any, double: bool) -> Any:
-    """`function(*static, *arguments)` on host arrays. It runs at once, even inside a caller's trace."""
-    leaves, tree = jax.tree.flatten(arguments)
+def call_compiled(function: Callable, static: tuple, arguments: tuple, device: Any, dtype: np.dtype) -> Any:
+    """`function(*static, *arguments)` from host arrays to host arrays. It runs at once, even inside a trace.
+
+    Python numbers among the arguments become `dtype`, so that 1 and 1.5 share their code.
+    """
+    leaves, tree = jax.tree_util.default_registry.flatten(arguments)
+    leaves = [np.array(leaf, dtype) if type(leaf) in (int, float) else leaf for leaf in leaves]
 
     def build() -> Callable:
         place = jax.sharding.NamedSharding(jax.sharding.Mesh([device], "device"), jax.sharding.PartitionSpec())
@@ -57,9 +72,11 @@ def call_compiled(function: Callable, static: tuple, arguments: tuple, device: A
             lowered = _fresh_jit(function, static, tree).lower(*shapes)
         return lowered.compile(CPU_OPTIONS if device.platform == "cpu" else None)  # type: ignore[no-any-return]
 
-    signature = function, static, tree, device, double, *[(leaf.shape, leaf.dtype) for leaf in leaves]
-    with jax.enable_x64(double):
-        return _cached(signature, build)(*leaves)
+    signature = function, static, tree, device, dtype, *[(leaf.shape, leaf.dtype) for leaf in leaves]
+    with jax.enable_x64(dtype.itemsize == 8):
+        results, tree = jax.tree_util.default_registry.flatten(_cached(signature, build)(*leaves))
+    # Unlike the conversion, the wait can be interrupted.
+    return tree.unflatten([np.asarray(result.block_until_ready()) for result in results])
 
 
 def call_traceable(function: Callable, static: tuple, arguments: tuple) -> Any:

@@ -1,12 +1,16 @@
 """A batch of host datasets: `vmap` over one dataset's solver, in chunks, a stage at a time."""
 
+from typing import Any
+
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxfit.layout.job import Job, ladder, padded
-from jaxfit.layout.loading import Piece, Rows, Task, size_of, split
+from jaxfit.layout.loading import Piece, Rows, Task, load_dataset, size_of, split
 from jaxfit.layout.long import solve_long
-from jaxfit.layout.results import Packed, Results, pack
+from jaxfit.layout.results import Packed, Results, pack, pack_single
 from jaxfit.numerics.floats import Array
 from jaxfit.problem import RETRY, Estimate, Fields, Form, Method, Problem, Stage
 
@@ -15,18 +19,53 @@ def _solve_rows(form: Form, stage: Stage, method: Method, key: Array, piece: Pie
     def solve(own: Fields) -> Estimate:
         return stage.solve(method, Problem.of(own | piece.shared, key, form))
 
-    rows = piece.rows()
-    if len(next(iter(rows.values()))) > 1:
-        return pack(jax.vmap(solve)(rows))
-    estimate = solve({name: values[0] for name, values in rows.items()})
-    return pack({name: value[None] for name, value in estimate.items()})
+    return pack(jax.vmap(solve)(piece.rows()))
+
+
+def _solve_single(form: Form, stage: Stage, method: Method, key: Array, fields: Fields) -> Packed:
+    problem, summary = Problem.of(fields, key, form), stage.summary
+    if summary is None or not summary.additive or form.terms > 1 or len(problem) > 512:
+        return pack_single(stage.solve(method, problem))
+    # XLA runs a program in the caller's thread, four times sooner, only if it looks tiny; it counts a loop's body once.
+    frame, blocks = summary.frame(problem), jax.tree.map(lambda v: v.reshape(-1, 8, *v.shape[1:]), problem.fields)
+
+    def add_block(sums: Any, block: Fields) -> tuple[Any, None]:
+        return summary.add(sums, summary.sums(Problem(block, key, form), frame)), None
+
+    nothing = jax.tree.map(jnp.zeros_like, summary.sums(problem[:1], frame))
+    return pack_single(summary.finish(method, form, frame, lax.scan(add_block, nothing, blocks)[0]))
+
+
+def _is_long(job: Job, stage: Stage, n: int) -> bool:
+    return stage.summary is not None and 2 * n > job.chunk(stage)
+
+
+def _length(job: Job, n: int, ratio: float, shortest: int = 4) -> int:
+    return padded(max(n, shortest), ratio) if job.method.tolerates_padding else n
+
+
+def solve_single(job: Job, fields: Fields) -> Packed:
+    n = len(fields["y"])
+    stages = job.method.stages(job.form, n)
+    for number, stage in enumerate(stages):
+        if _is_long(job, stage, n):
+            return solve_long(job, stages[number:], fields)
+        # One pass over padding costs next to nothing; an iteration over it costs a little.
+        shortest, ratio = (128, 4) if stage.summary else (32, 2)
+        length = _length(job, n, ratio if n <= 8192 else 2 if n <= 2**17 else 1.125, shortest)
+        job.progress.expect(n)
+        packed = job.call(_solve_single, (stage,), load_dataset(fields, length, job.dtype))
+        job.progress.advance(n)
+        if packed.table[0, 0] != RETRY:
+            break
+    return packed.trimmed(n)  # type: ignore[no-any-return]
 
 
 def solve_dense(job: Job, rows: Rows, results: Results, chosen: np.ndarray | None = None, shift: int = 0) -> None:
     """Fit the chosen rows, or all, and write each to its own place in `results`, plus `shift`."""
     stages = job.method.stages(job.form, rows.n)
     for number, stage in enumerate(stages):
-        if stage.summary is not None and 2 * rows.n > job.chunk(stage):
+        if _is_long(job, stage, rows.n):
             for row in range(rows.count) if chosen is None else chosen:
                 packed = solve_long(job, stages[number:], rows.dataset(row))
                 results.write(slice(row + shift, row + shift + 1), packed, slice(1))
@@ -42,8 +81,7 @@ def solve_dense(job: Job, rows: Rows, results: Results, chosen: np.ndarray | Non
 def _run_stage(job: Job, stage: Stage, rows: Rows, results: Results, chosen: np.ndarray | None, shift: int) -> None:
     count, chunk = rows.count if chosen is None else len(chosen), job.chunk(stage)
     ratio = ladder(count * rows.n, chunk)
-    shortest = 128 if ratio == 4 and count == 1 and stage.summary else 4
-    length = padded(max(rows.n, shortest), ratio) if job.method.tolerates_padding else rows.n
+    length = _length(job, rows.n, ratio)
     capacity = 1 << (max(chunk // length, 1).bit_length() - 1)
     parts: list = [slice(0, count) if chosen is None else chosen]
 
@@ -57,9 +95,11 @@ def _run_stage(job: Job, stage: Stage, rows: Rows, results: Results, chosen: np.
     groups = split(parts, capacity)
     if len(groups) == 1:
         used = sum(map(size_of, groups[0]))
-        capacity = 1 if used == 1 else min(capacity, padded(used, 4 if chosen is not None else max(ratio, 2)))
-    tasks = [Task(group, capacity) for group in groups] + tasks
+        capacity = min(capacity, padded(used, 4 if chosen is not None else max(ratio, 2)))
     transposed = one_pass and rows.samples_first
+    if transposed and capacity >= 64:
+        capacity += 8  # points a power of two apart would evict one another from the cache
+    tasks = [Task(group, capacity) for group in groups] + tasks
 
     def work(task: Task) -> None:
         packed, done = job.call(_solve_rows, (stage,), rows.load(task, length, transposed)), 0

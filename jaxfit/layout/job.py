@@ -66,10 +66,9 @@ class Job:
 
     def call(self, function: Callable, static: tuple, *arguments: Any) -> Any:
         """`function(form, *static, method, key, *arguments)`, compiled, with its results on the host."""
-        arguments = (self.method, self.key, *arguments)
-        results = call_compiled(function, (self.form, *static), arguments, self.device, self.dtype.itemsize == 8)
-        # Unlike the conversion, this wait can be interrupted.
-        return jax.tree.map(lambda leaf: np.asarray(leaf.block_until_ready()), results)
+        return call_compiled(
+            function, (self.form, *static), (self.method, self.key, *arguments), self.device, self.dtype
+        )
 
     def chunk(self, stage: Stage) -> int:
         return chunk_points(stage, self.device.platform)

@@ -49,6 +49,16 @@ def _numeric(values: np.ndarray) -> np.ndarray:
     return values.view(np.int64) if values.dtype.kind == "m" else values
 
 
+def load_dataset(fields: Fields, length: int, dtype: np.dtype) -> Fields:
+    """One dataset's fields, padded with gaps to `length` points."""
+    loaded = {}
+    for name, values in fields.items():
+        buffer = _aligned(name, (length, *values.shape[1:]), storable(values, dtype))
+        buffer[: len(values)], buffer[len(values) :] = values, gap(buffer.dtype)
+        loaded[name] = _numeric(buffer)
+    return loaded
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Piece:
@@ -161,15 +171,7 @@ class Rows:
             if name == "y" and self.n < length:
                 view[:used, self.n :] = gap(buffer.dtype)
             own[name] = _numeric(buffer)
-        return Piece(own, self._load_shared(length), transposed=transposed)
-
-    def _load_shared(self, length: int) -> Fields:
-        shared = {}
-        for name, values in self.shared.items():
-            buffer = _aligned(name, (length, *values.shape[1:]), storable(values, self.dtype))
-            buffer[: self.n], buffer[self.n :] = values, gap(buffer.dtype)
-            shared[name] = _numeric(buffer)
-        return shared
+        return Piece(own, load_dataset(self.shared, length, self.dtype), transposed=transposed)
 
     def _in_place(self, rows: slice | np.ndarray) -> Piece:
         assert isinstance(rows, slice)
@@ -181,7 +183,7 @@ class Rows:
             own[name] = _numeric(np.asarray(values).reshape(-1)[start : start + wanted.size + MARGIN])
             offsets.append(offset)
             shapes.append((name, wanted.shape))
-        return Piece(own, self._load_shared(self.n), np.array(offsets, np.int32), tuple(shapes))
+        return Piece(own, load_dataset(self.shared, self.n, self.dtype), np.array(offsets, np.int32), tuple(shapes))
 
 
 def split(parts: list, capacity: int) -> list[list]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxfit.layout.job import Job, padded
 from jaxfit.layout.loading import Piece, Rows, Task, size_of, split
-from jaxfit.layout.results import Packed, pack
+from jaxfit.layout.results import Packed, pack_single
 from jaxfit.numerics.floats import Array
 from jaxfit.problem import RETRY, Data, Fields, Form, Method, Problem, Stage, Summary
 
@@ -50,7 +50,7 @@ def _add(form: Form, summary: Summary, method: Method, key: Array, left: Any, ri
 
 
 def _finish(form: Form, summary: Summary, method: Method, key: Array, frame: Any, sums: Any) -> Packed:
-    return pack({name: value[None] for name, value in summary.finish(method, form, frame, sums).items()})
+    return pack_single(summary.finish(method, form, frame, sums))
 
 
 def survey(job: Job, summary: Summary, rows: Rows) -> tuple[Any, bool, bool]:

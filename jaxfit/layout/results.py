@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import same_width_int
 from jaxfit.problem import PER_POINT_RESULTS, Estimate, blank_failure
 from jaxfit.status import Status
@@ -34,6 +35,26 @@ class Packed:
                 estimate[name], row = source[row], row + 1
         return estimate
 
+    def only(self) -> Estimate:
+        """The estimate of a single dataset."""
+        estimate, row = {name: values[0] for name, values in self.large.items()}, 0
+        integers = self.table[:, 0]
+        floats = integers.view(np.float64 if integers.itemsize == 8 else np.float32)
+        for name, shape, is_float in self.entries:
+            source = floats if is_float else integers
+            if shape:
+                estimate[name] = source[row : (row := row + math.prod(shape))].reshape(shape)
+            else:
+                estimate[name], row = source[row], row + 1
+        return estimate
+
+    def trimmed(self, n: int) -> "Packed":
+        """Without the per-point results of padding."""
+        if not self.large:
+            return self
+        large = {name: values[:, :n] if name in PER_POINT_RESULTS else values for name, values in self.large.items()}
+        return Packed(self.table, large, self.entries)
+
 
 def pack(estimates: Estimate) -> Packed:
     """Inside a kernel: pack a batch of estimates, with the failures blanked."""
@@ -51,6 +72,10 @@ def pack(estimates: Estimate) -> Packed:
     return Packed(jnp.concatenate(rows), large, tuple(entries))  # type: ignore[arg-type]
 
 
+def pack_single(estimate: Estimate) -> Packed:
+    return pack({name: value[None] for name, value in estimate.items()})
+
+
 class Results:
     """Collects packed estimates for `count` datasets of n points. Threads may write different rows at once."""
 
@@ -59,15 +84,9 @@ class Results:
         self._all: Packed | None = None
         self._lock = threading.Lock()
 
-    def _trimmed(self, large: Estimate, rows: slice | np.ndarray) -> Estimate:
-        return {
-            name: values[rows, : self.n] if name in PER_POINT_RESULTS else values[rows]
-            for name, values in large.items()
-        }
-
     def write(self, rows: slice | np.ndarray, packed: Packed, source: slice | np.ndarray) -> None:
         """Copy the `source` rows of `packed` to `rows`."""
-        table, large = packed.table[:, source], self._trimmed(packed.large, source)
+        table, large = packed.table[:, source], take(packed.trimmed(self.n).large, source)
         with self._lock:
             if self._all is None:
                 empty = {name: np.empty((self.count, *v.shape[1:]), v.dtype) for name, v in large.items()}

@@ -46,5 +46,4 @@ class Stream:
     def estimate(self) -> Estimate:
         if self._waiting:
             self._flush()
-        packed = finish(self._job, self._summary, self._frame, self._sums)
-        return {name: values[0] for name, values in packed.unpack().items()}
+        return finish(self._job, self._summary, self._frame, self._sums).only()

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.layout.compiling import call_traceable
+from jaxfit.layout.compiling import call_traceable, usual_promotion
 from jaxfit.layout.devices import Placement, placed, placement_of
 from jaxfit.layout.grouping import Bucket, buckets, places_in_group
 from jaxfit.layout.job import chunk_points
@@ -123,6 +123,7 @@ def _solve_groups(solve: Callable, series: Fields, arrangement: list[Bucket], ch
 
 
 @jax.custom_jvp
+@usual_promotion()
 def _solve(method: Method, problem: Problem) -> Estimate:
     first, *later = method.stages(problem.form, len(problem))
     estimate = first.solve(method, problem)
@@ -132,6 +133,7 @@ def _solve(method: Method, problem: Problem) -> Estimate:
 
 
 @_solve.defjvp
+@usual_promotion()
 def _solve_jvp(primals: tuple[Method, Problem], tangents: tuple) -> tuple[Estimate, Estimate]:
     """Derivatives come from the method's restatement at the solution, never from its iterations."""
     solution = _solve(*lax.stop_gradient(primals))

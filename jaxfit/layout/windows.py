@@ -6,6 +6,7 @@ plus the start of the next. Nothing is ever subtracted, so nothing drifts and a 
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,7 +20,7 @@ from jaxfit.layout.job import Job, padded
 from jaxfit.layout.loading import Piece, Rows, Task
 from jaxfit.layout.long import as_problem, points_as_rows
 from jaxfit.layout.results import Packed, Results, pack
-from jaxfit.numerics.control import choose, take
+from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array
 from jaxfit.problem import RETRY, Data, Estimate, Fields, Form, Method, Problem, Stage, Summary
 from jaxfit.status import Status
@@ -47,7 +48,7 @@ def solve_windows(job: Job, series: Fields, window: int, incomplete: np.ndarray)
 def _scan_series(job: Job, stages: tuple[Stage, ...], series: Fields, window: int, results: Results) -> None:
     rows = points_as_rows(job, series)
     starts = rows.count - window + 1
-    chunk = job.chunk(stages[0]) // (32 * job.form.terms)
+    chunk = job.chunk(stages[0]) // (16 * job.form.terms)
     blocks = min(max(chunk // window, 1), padded(-(-starts // window), 4))
 
     def work(first: int) -> None:
@@ -66,64 +67,66 @@ def _scan_series(job: Job, stages: tuple[Stage, ...], series: Fields, window: in
 
 
 def _scan_blocks(form: Form, summary: Summary, window: int, method: Method, key: Array, piece: Piece) -> Packed:
+    """All the windows that start in any block but the last. Arrays run (place in block, block), to vectorise."""
     fields = as_problem(form, key, piece).fields
-    blocks = {name: values.reshape(-1, window, *values.shape[1:]) for name, values in fields.items()}
+    blocks = {name: values.reshape(-1, window, *values.shape[1:]).swapaxes(0, 1) for name, values in fields.items()}
+    backward = take(blocks, np.s_[::-1, :-1])
+    forward = take(blocks, np.s_[:, 1:])
 
-    def solve(left: Fields, right: Fields) -> Estimate:
-        return _solve_pair(summary, method, Problem(left, key, form), Problem(right, key, form))
+    def frame_of(left: Fields, right: Fields) -> tuple[Any, Array]:
+        both = Problem(jax.tree.map(lambda a, b: jnp.concatenate([a, b]), left, right), key, form)
+        # The last present point on the left is in every window that has any point there.
+        anchor = jnp.argmax(both.present)
+        return summary.frame(both if summary.self_checking else both[anchor[None]]), anchor
 
-    estimates = jax.vmap(solve)(take(blocks, np.s_[:-1]), take(blocks, np.s_[1:]))
+    frames, anchors = jax.vmap(frame_of, 1)(backward, forward)
+
+    def point_sums(point: Fields, frame: Any) -> Any:
+        return summary.sums(Problem(take(point, None), key, form), frame)
+
+    add = jax.vmap(jax.vmap(summary.add))
+    each = jax.vmap(jax.vmap(point_sums), (0, None))
+    delayed = {name: jnp.concatenate([jnp.full_like(v[:1], np.nan), v[:-1]]) for name, v in forward.items()}
+    ends, beginnings = (_running(add, each(points, frames)) for points in (backward, delayed))
+    sums = jax.tree.map(lambda v: v.swapaxes(0, 1), add(take(ends, np.s_[::-1]), beginnings))
+
+    def finish(frame: Any, sums: Any) -> Estimate:
+        return summary.finish(method, form, frame, sums)
+
+    estimates = jax.vmap(jax.vmap(finish, (None, 0)))(frames, sums)
+    if not summary.self_checking:
+        foreign = (anchors[:, None] < window) & (jnp.arange(window) >= window - anchors[:, None])
+        doubtful = foreign & (estimates["status"] != int(Status.TOO_FEW_POINTS))
+        estimates["status"] = jnp.where(doubtful, RETRY, estimates["status"])
     return pack({name: value.reshape(-1, *value.shape[2:]) for name, value in estimates.items()})
 
 
-def _solve_pair(summary: Summary, method: Method, left: Problem, right: Problem) -> Estimate:
-    """The windows that start in the left block."""
-    window, form = len(left), left.form
-    backward = left[::-1]
-    both = Problem(jax.tree.map(lambda a, b: jnp.concatenate([a, b]), backward.fields, right.fields), left.key, form)
-    # The last present point on the left is in every window that has any point there.
-    anchor = jnp.argmax(both.present)
-    frame = summary.frame(both if summary.self_checking else both[anchor[None]])
-
-    def running_sums(points: Problem) -> Any:
-        each = jax.vmap(lambda one: summary.sums(Problem(one, left.key, form), frame))(points[:, None].fields)
-        return _running(summary.add, each)
-
-    places = jnp.arange(window)
-    ends = take(running_sums(backward), np.s_[::-1])
-    beginnings = running_sums(right[jnp.maximum(places - 1, 0)].keeping(places > 0))
-    estimates = jax.vmap(lambda a, b: summary.finish(method, form, frame, summary.add(a, b)))(ends, beginnings)
-    if summary.self_checking:
-        return estimates
-    foreign = (anchor < window) & (places >= window - anchor) & (estimates["status"] != int(Status.TOO_FEW_POINTS))
-    return estimates | {"status": jnp.where(foreign, RETRY, estimates["status"])}
-
-
 def _running(add: Callable, items: Any) -> Any:
-    """Running totals along the first axis, in two levels so that a long window needs few sequential steps."""
-    n = len(jax.tree.leaves(items)[0])
+    """Running totals along the first axis. With few blocks side by side, tiles of the window stand in for them."""
+    n, blocks = jax.tree.leaves(items)[0].shape[:2]
 
     def scan(items: Any) -> Any:
-        def step(total: Any, numbered: tuple[Array, Any]) -> tuple[Any, Any]:
-            number, item = numbered
-            total = choose(number == 0, item, add(total, item))
-            return total, total
+        def step(place: Array, items: Any) -> Any:
+            total = add(
+                *(
+                    jax.tree.map(partial(lax.dynamic_slice_in_dim, start_index=i, slice_size=1), items)
+                    for i in (place - 1, place)
+                )
+            )
+            return jax.tree.map(lambda old, new: lax.dynamic_update_slice_in_dim(old, new, place, 0), items, total)
 
-        return lax.scan(step, take(items, 0), (jnp.arange(len(jax.tree.leaves(items)[0])), items))[1]
+        return lax.fori_loop(1, len(jax.tree.leaves(items)[0]), step, items)
 
-    if n <= 32:
+    if n <= 8 * blocks:
         return scan(items)
     width = math.isqrt(n - 1) + 1
-    tiles = jax.tree.map(lambda v: _pad_end(v, -n % width).reshape(-1, width, *v.shape[1:]), items)
-    within = jax.vmap(scan)(tiles)
-    before = jax.tree.map(lambda v: jnp.roll(v, 1, axis=0), scan(take(within, np.s_[:, -1])))
+    count = -(-n // width)
 
-    def offset(number: Array, earlier: Any, tile: Any) -> Any:
-        return jax.vmap(lambda item: choose(number == 0, item, add(earlier, item)))(tile)
+    def tiled(values: Array) -> Array:
+        values = jnp.pad(values, [(0, -n % width)] + [(0, 0)] * (values.ndim - 1))
+        return values.reshape(count, width, *values.shape[1:]).swapaxes(0, 1).reshape(width, -1, *values.shape[2:])
 
-    totals = jax.vmap(offset)(jnp.arange(-(-n // width)), before, within)
-    return jax.tree.map(lambda v: v.reshape(-1, *v.shape[2:])[:n], totals)
-
-
-def _pad_end(values: Array, extra: int) -> Array:
-    return jnp.pad(values, [(0, extra)] + [(0, 0)] * (values.ndim - 1))
+    within = jax.tree.map(lambda v: v.reshape(width, count, blocks, *v.shape[2:]), scan(jax.tree.map(tiled, items)))
+    later = jax.vmap(add, (None, 0))(take(scan(take(within, -1)), np.s_[:-1]), take(within, np.s_[:, 1:]))
+    totals = jax.tree.map(lambda first, rest: jnp.concatenate([first[:, :1], rest], axis=1), within, later)
+    return jax.tree.map(lambda v: v.swapaxes(0, 1).reshape(-1, *v.shape[2:])[:n], totals)

@@ -114,7 +114,9 @@ class Descent(Method):
         if self.init is not None and not form.intercept and isinstance(self.init.intercept, np.ndarray):
             if self.init.intercept != 0:
                 raise ValueError("With intercept=False, the intercept of init must be 0")
-        chunk = max(min(2**15 // form.terms, 2**23 * n // (self.history + 1)), 1)
+        # A chunk cannot be interrupted, so many steps make it smaller; so does a long history.
+        steps = 0 if isinstance(self.steps, jax.Array) else int(self.steps)
+        chunk = max(min(2**31 // max(steps, 2**16) // form.terms, 2**23 * n // (self.history + 1)), 1)
         if all(map(takes_weights, self.own_functions)):
             return (Stage(_solve, chunk),)
         if form.weighting:

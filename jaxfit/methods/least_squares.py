@@ -1,7 +1,7 @@
 """Least squares in closed form."""
 
+import functools
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -54,11 +54,7 @@ class LeastSquares(Method):
             return (Stage(_solve_wide),)
         if form.terms > MOST_TERMS:
             raise ValueError(f"LeastSquares takes up to {MOST_TERMS} features, not {form.terms}; use GradientDescent")
-        if self.cov != "classic":
-            return tuple(Stage(FromSummary(summary), 2**17 // form.unknowns) for summary in summaries(form))
-        fast = 2**20 // form.terms if form.terms <= FEW_COLUMNS else 2**19 // form.terms
-        chunks = {FloatSums(): fast, ResidualSums(): 2**18, ExactSums(): 2**17 // form.unknowns}
-        return tuple(Stage(FromSummary(summary), chunks[summary], summary) for summary in summaries(form))
+        return _stages(form, self.cov == "classic")
 
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
         if _is_wide(problem.form, len(problem)):
@@ -104,9 +100,18 @@ class LeastSquares(Method):
         return errors.sandwich(meat, problem.form.intercept).times(jnp.where(supported, 1, np.nan))
 
 
-def summaries(form: Form) -> tuple[Any, ...]:
-    """The summaries that suit a form, fastest first."""
-    return (FloatSums(), ResidualSums(), ExactSums()) if form.terms == 1 else (FloatSums(), ExactSums())
+@functools.lru_cache
+def _stages(form: Form, classic: bool) -> tuple[Stage, ...]:
+    """Robust errors need the residuals, which no summary holds."""
+    chunks: dict[Summary, int] = {
+        FloatSums(): 2**20 // form.terms if form.terms <= FEW_COLUMNS else 2**19 // form.terms
+    }
+    if form.terms == 1:
+        chunks[ResidualSums()] = 2**18
+    chunks[ExactSums()] = careful = 2**17 // form.unknowns
+    if not classic:
+        return tuple(Stage(FromSummary(summary), careful) for summary in chunks)
+    return tuple(Stage(FromSummary(summary), chunk, summary) for summary, chunk in chunks.items())
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,7 @@ def _solve(method: Ransac, problem: Problem) -> Estimate:
             return consensus.needed(shape, inliers, sample.size, method.confidence)
 
         found = consensus.search(shape, sample, problem.key, threshold[None], wanted_for, most)
-        flat, wanted = take(found.best, 0), found.wanted, None
+        flat, wanted, fill = take(found.best, 0), found.wanted, None
 
     def points_of(cloud: Cloud) -> Cloud:
         return cloud if fill is None else cloud.keeping(cloud.y != fill)

@@ -82,10 +82,10 @@ def concatenate(parts: list[Double], axis: int) -> Double:
 
 
 def powers(value: Double, degree: int) -> Double:
-    """Powers 1 to `degree` along a last axis of length one, by repeated doubling."""
+    """Powers 1 to `degree` along a first axis of length one, by repeated doubling."""
     result = value
-    while (known := result.high.shape[-1]) < degree:
-        result = concatenate([result, result[..., : degree - known] * result[..., -1:]], -1)
+    while (known := len(result.high)) < degree:
+        result = concatenate([result, result[: degree - known] * result[-1:]], 0)
     return result
 
 

@@ -13,7 +13,10 @@ Array: TypeAlias = Any
 
 def namespace(*values: object) -> Any:
     """`jax.numpy` if any value is a JAX array, else `numpy`."""
-    return jnp if any(isinstance(value, jax.Array) for value in values) else np
+    for value in values:
+        if not isinstance(value, np.ndarray | np.generic) and isinstance(value, jax.Array):  # the second test is slow
+            return jnp
+    return np
 
 
 def pin(value: Array) -> Array:
@@ -61,8 +64,8 @@ def safe_sqrt(value: Array) -> Array:
 def norm(vectors: Array) -> Array:
     """Length along the last axis, without the overflow of squaring."""
     xp = namespace(vectors)
-    largest = xp.abs(vectors).max(axis=-1)
     if vectors.shape[-1] == 1:
-        return largest
+        return xp.abs(vectors[..., 0])
+    largest = xp.abs(vectors).max(axis=-1)
     unit = xp.where(largest > 0, largest, 1)
     return unit * safe_sqrt(((vectors / unit[..., None]) ** 2).sum(axis=-1))

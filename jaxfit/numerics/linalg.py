@@ -28,7 +28,7 @@ def inverse_root(matrix: Array) -> Array:
     """The upper triangular R with R @ R.T = inv(matrix); not finite unless `matrix` is positive definite."""
     size = len(matrix)
     if size == 1:
-        return 1 / jnp.sqrt(matrix)
+        return jnp.sqrt(1 / matrix)  # XLA does not vectorise the reciprocal of a root
     identity = jnp.eye(size, dtype=matrix.dtype)
     if size > 10:
         lower = lax.linalg.cholesky(matrix)

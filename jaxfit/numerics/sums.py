@@ -23,6 +23,9 @@ def block_length(values: Array) -> int:
 
 def reduce_each(terms: Sequence[Array], starts: Sequence[float], operations: Sequence[Callable]) -> list[Array]:
     """Reduce each term along the last axis with its own operation, all in one pass."""
+    if len(terms) == 1:  # XLA writes out the input of a lone reduction, but fuses that of a pair
+        pair = reduce_each([terms[0], jnp.full_like(terms[0], starts[0])], [*starts] * 2, [*operations] * 2)
+        return [operations[0](*pair)]
 
     def combine(left: Sequence[Array], right: Sequence[Array]) -> tuple[Array, ...]:
         return tuple(operation(a, b) for operation, a, b in zip(operations, left, right, strict=True))
@@ -60,6 +63,10 @@ def _sum_each_jvp(primals: tuple, tangents: tuple) -> tuple[list[Array], list[Ar
 
 def total(term: Array) -> Array:
     return sum_each([term])[0]
+
+
+def count_of(mask: Array) -> Array:
+    return total(mask.astype(int))
 
 
 def product(a: Array, b: Array) -> Array:
@@ -105,11 +112,12 @@ def moments(x: Array, y: Array, weights: Array, counted: Array | None = None) ->
     """Moments of (n, p) features and (n,) responses. `weights=None` gives one to each counted point."""
     p = x.shape[1]
     counted = weights > 0 if counted is None else counted
-    ones = counted.astype(f"int{8 * y.dtype.itemsize}")
+    ones = counted.astype(y.dtype if y.dtype == np.float64 else np.int32)  # exact either way, and converts fast
     if p > FEW_COLUMNS:
-        columns = jnp.concatenate([counted.astype(y.dtype)[:, None], x, y[:, None]], axis=1)
-        g = cross(columns if weights is None else columns * weights[:, None], columns)
-        return Moments(total(ones), g[0, 0], g[0, 1:-1], g[0, -1], g[1:-1, 1:-1], g[1:-1, -1], g[-1, -1])
+        w = counted.astype(y.dtype) if weights is None else weights
+        count, weight, sum_y, yy = sum_each([ones, w, w * y, w * y * y])
+        sum_x, xy = cross(jnp.stack([w, w * y]).T, x)
+        return Moments(count, weight, sum_x, sum_y, cross(x if weights is None else x * w[:, None], x), xy, yy)
 
     values = [*(x[:, j] for j in range(p)), y]
     weighted = values if weights is None else [value * weights for value in values]
@@ -122,22 +130,22 @@ def moments(x: Array, y: Array, weights: Array, counted: Array | None = None) ->
         weight=count.astype(y.dtype) if weights is None else sums[-1],
         x=jnp.stack(sums[:p]),
         y=sums[p],
-        xx=jnp.stack([second[min(i, j), max(i, j)] for i in range(p) for j in range(p)]).reshape(p, p),
+        xx=_symmetric(second, p),
         xy=jnp.stack([second[i, p] for i in range(p)]),
         yy=second[p, p],
     )
 
 
 def double_gram(columns: Double) -> Double:
-    """`columns.T @ columns` for entries up to one, with about 40 more bits than a float64 holds (16 for float32).
+    """`columns @ columns.T` for (k, n) entries up to one, with about 40 more bits than a float64 holds (16 for float32).
 
     Ozaki's scheme: cut into slices so short that their products add up without rounding.
     """
-    n, k = columns.high.shape
+    k, n = columns.high.shape
     block = block_length(columns.high)
     if n <= block:
         return _sliced_gram(columns)
-    blocks = columns.map(lambda part: jnp.pad(part, ((0, -n % block), (0, 0))).reshape(-1, block, k))
+    blocks = columns.map(lambda part: jnp.pad(part, ((0, 0), (0, -n % block))).reshape(k, -1, block).swapaxes(0, 1))
     zero = Double.of(jnp.zeros((k, k), columns.high.dtype))
     if k > 16:  # a Gram matrix per block would outgrow the data
         return lax.scan(lambda gram, rows: (gram + _sliced_gram(rows), None), zero, blocks)[0]
@@ -163,8 +171,22 @@ def _sliced_gram(columns: Double) -> Double:
     remainder = pin(columns.high - first)
     second = rounded(remainder, grid * grid)
     third = pin(remainder - second) + columns.low
-    mixed = cross(first, second)
-    tail = cross(first, third)
-    rest = second + third
-    small = tail + tail.T + cross(rest, rest)
-    return exact_sum(cross(first, first), pin(mixed + mixed.T)) + Double.of(pin(small))
+    # Each is half of a symmetric sum. The first two are exact; the third is so small that its rounding is harmless.
+    terms = [(first, first / 2)], [(first, second)], [(first, third), (second + third, (second + third) / 2)]
+    large, middle, small = (pin(_symmetric_products(pairs)) for pairs in terms)
+    return exact_sum(large, middle) + Double.of(small)
+
+
+def _symmetric_products(pairs: list[tuple[Array, Array]]) -> Array:
+    """Σ (a @ b.T + b @ a.T) over pairs of (k, n) arrays."""
+    k = len(pairs[0][0])
+    if k > FEW_COLUMNS:
+        half = sum(jnp.matmul(a, b.T, precision=lax.Precision.HIGHEST) for a, b in pairs)
+        return half + jnp.transpose(half)
+    places = list(combinations_with_replacement(range(k), 2))
+    sums = sum_each([sum(a[i] * b[j] + a[j] * b[i] for a, b in pairs) for i, j in places])
+    return _symmetric(dict(zip(places, sums, strict=True)), k)
+
+
+def _symmetric(upper: dict[tuple[int, int], Array], size: int) -> Array:
+    return jnp.stack([upper[min(i, j), max(i, j)] for i in range(size) for j in range(size)]).reshape(size, size)

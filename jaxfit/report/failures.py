@@ -36,7 +36,7 @@ def _present(fields: Fields) -> np.ndarray:
 def invalid_value(fields: Fields, strict_sigma: bool = True) -> str | None:
     """The first value of one dataset that no fit can use, if there is one."""
     for name, values in fields.items():
-        if values.dtype.kind == "m":
+        if values.dtype.kind == "m" or not len(values):
             continue
         values = values.reshape(len(values), -1)
         checks = [(np.isinf(values), "Replace it with NaN to skip that point")]

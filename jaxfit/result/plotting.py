@@ -83,7 +83,7 @@ def _datasets(fit: "Fit", limit: int) -> Iterator[tuple[Index, "Fit", str]]:
     if not fit.shape:
         yield (), fit, ""
         return
-    keys = showing.keys(fit, limit)
+    keys = showing.keys(fit, np.arange(min(limit, fit.ok.size)))
     for row, index in enumerate(islice(np.ndindex(fit.shape), limit)):
         title = _title({name: labels[row] for name, labels in keys.items()}) or f"dataset {row}"
         one = fit[index]

@@ -89,13 +89,10 @@ def _dims(fit: "Fit") -> list:
     return dims
 
 
-def keys(fit: "Fit", limit: int | None = None) -> dict[str, np.ndarray]:
+def keys(fit: "Fit", rows: np.ndarray | None = None) -> dict[str, np.ndarray]:
     """Columns that say which dataset each row is."""
     context, columns = fit._context, {}
-    count = int(np.prod(fit.shape))
-    positions = (
-        np.unravel_index(np.arange(count if limit is None else min(limit, count)), fit.shape) if fit.shape else ()
-    )
+    positions = np.unravel_index(np.arange(fit.ok.size) if rows is None else rows, fit.shape) if fit.shape else ()
     for axis, (dim, along) in enumerate(zip(_dims(fit), positions, strict=True)):
         if context.groups is not None and axis == context.axis % len(fit.shape):
             if context.window is None:
@@ -151,14 +148,16 @@ def _single_report(fit: "Fit") -> Report:
 def _batch_report(fit: "Fit") -> Report:
     count = int(np.prod(fit.shape))
     shown = min(count, MOST_ROWS_SHOWN)
-    first = values(fit[np.unravel_index(np.arange(shown), fit.shape)]) if shown else {"status": np.zeros(0, int)}
+    # The first windows are all incomplete.
+    rows = np.arange(shown) + (count - shown if fit._context.window else 0)
+    first = values(fit[np.unravel_index(rows, fit.shape)]) if shown else {"status": np.zeros(0, int)}
     wanted = ("slope", "coef", "intercept", "slope_stderr", "slope_pvalue", "r2", "n_obs")
     columns = tables.flat_columns({name: first[name] for name in wanted if name in first}, 1, terms(fit))
-    pairs = [*(keys(fit, shown) or {"": np.arange(shown)}).items(), *columns.items()]
+    pairs = [*(keys(fit, rows) or {"": rows}).items(), *columns.items()]
     pairs.append(("status", np.array(tables.STATUS_NAMES)[first["status"]]))
-    rows = [[name for name, _ in pairs], *([number(column[i]) for _, column in pairs] for i in range(shown))]
+    cells = [[name for name, _ in pairs], *([number(column[i]) for _, column in pairs] for i in range(shown))]
     title = f"{fit._context.method.__name__}: {count:,} fits ({text.status_counts(np.asarray(fit.status))})"
-    return Report(title, rows, [f"... and {count - shown:,} more"] if count > shown else [])
+    return Report(title, cells, [f"... and {count - shown:,} more"] if count > shown else [])
 
 
 def _report(fit: "Fit") -> Report:

@@ -60,12 +60,13 @@ class ExactSums:
 
     def sums(self, problem: Problem, frame: Frame) -> Sums:
         dx, dy = exact_offsets(problem, frame.origin, frame.level)
+        dx = dx.map(jnp.transpose)  # with the points last, the arithmetic vectorises
         features = dx if problem.form.degree == 1 else powers(dx.scaled(1 / frame.x_unit), problem.form.degree)
-        columns = concatenate([Double.of(jnp.ones_like(problem.y[:, None])), features, dy[:, None]], 1)
-        columns = columns.map(lambda part: jnp.where(problem.present[:, None], part, 0))
+        parts = Double.of(jnp.ones_like(problem.y[None])), features, dy[None]
+        columns = concatenate([part.map(lambda values: jnp.where(problem.present, values, 0)) for part in parts], 0)
         unit = weight_unit(problem)
         if problem.form.weighting:
-            columns = columns * Double.of(pin(problem.root_weights / unit)[:, None])
+            columns = columns * Double.of(pin(problem.root_weights / unit))
         exact_x = jnp.asarray("x_low" in problem.fields)
         return Sums(problem.count, problem.invalid, exact_x, unit, *_sized_gram(columns))
 
@@ -129,8 +130,8 @@ class ExactSums:
 
 
 def _sized_gram(columns: Double) -> tuple[Array, Double]:
-    size = power_of_two_above(jnp.abs(columns.high).max(axis=0))
-    return size, double_gram(columns.scaled(1 / size).map(pin))
+    size = power_of_two_above(jnp.abs(columns.high).max(axis=1))
+    return size, double_gram(columns.scaled(1 / size[:, None]).map(pin))
 
 
 def _raw_map(form: Form, frame: Frame) -> Double:
@@ -153,5 +154,5 @@ def _penalty(form: Form, frame: Frame, raw_map: Double, ridge: Array, like: Sums
     else:
         factors = jnp.where(ridge > 0, strength / expand(frame.x_unit, form.degree), 0)
         rows = raw_map[:, 1:] * Double.of(factors)
-        size, gram = _sized_gram(rows.map(lambda part: jnp.where(ridge > 0, jnp.pad(part.T, ((0, 0), (0, 1))), 0)))
+        size, gram = _sized_gram(rows.map(lambda part: jnp.where(ridge > 0, jnp.pad(part, ((0, 1), (0, 0))), 0)))
     return like._replace(count=jnp.zeros_like(like.count), size=size, gram=gram)

@@ -90,7 +90,9 @@ class FloatSums:
         scale = scatter(rss, sums.count - form.unknowns)
         errors = fit.errors.times(jnp.where(ridge > 0, np.nan, noise_level(form, scale)))
         r2 = explained(rss, fit.tss)
-        return assemble(form, frame.origin, local, errors, raw=raw, status=status, n_obs=sums.count, scale=scale, r2=r2)
+        return assemble(
+            form, frame.origin, local, errors, raw=raw, status=status, n_obs=sums.count.astype(int), scale=scale, r2=r2
+        )
 
     def _lines(self, form: Form, frame: Frame, correction: Line) -> tuple[Line, Line]:
         local = Line(correction.coef, frame.level + correction.intercept)
@@ -178,18 +180,20 @@ def _checked(form: Form, frame: Frame, sums: Moments, fit: Regression, raw: Line
     collinearity = (squares * (root**2).sum(axis=1)).max()
     at_zero = fit.errors.tilt + product(expand(-frame.origin, form.degree), root)
     raw_root = root if form.degree == 1 else product(shift_matrix(frame.origin, form.degree), root)
-    reach = jnp.sqrt(size * collinearity)
-    slopes_hold = (reach * jnp.sqrt((raw_root**2).sum(axis=1)) <= limits.slope * jnp.abs(raw.coef)).all()
+    # Errors are compared as squares, in units of the rounding of one number.
+    slope_error = size * collinearity * (raw_root**2).sum(axis=1)
+    slopes_hold = ((slope_error <= (limits.slope * raw.coef) ** 2) & (slope_error > 0) & (slope_error < np.inf)).all()
     # A near-perfect line is expected to keep every digit of its intercept, and the next stage is cheap for it.
     demanding = (form.terms == 1 and frame.slope is None) & (size > 1e5 * fit.rss)
-    intercept_error = reach * jnp.sqrt(fit.errors.level_error**2 + (at_zero**2).sum())
-    intercept_holds = intercept_error <= jnp.where(demanding, 2e3, limits.intercept) * jnp.abs(raw.intercept)
+    intercept_error = size * collinearity * (fit.errors.level_error**2 + (at_zero**2).sum())
+    intercept_holds = intercept_error <= (jnp.where(demanding, 2e3, limits.intercept) * raw.intercept) ** 2
     residuals_hold = (size < limits.residual * fit.rss) | (sums.count == form.unknowns)
     if frame.slope is not None:
         # Residuals this small put every error far below the rounding of the data.
         exact = size < 64 * epsilon(size) * fit.tss
-        vanishes = exact & (jnp.abs(raw.intercept) < 16 * epsilon(size) * intercept_error)
+        vanishes = exact & (raw.intercept**2 < (16 * epsilon(size)) ** 2 * intercept_error)
         raw = raw._replace(intercept=jnp.where(vanishes, 0, raw.intercept))
         residuals_hold, intercept_holds = residuals_hold | exact, intercept_holds | exact
+        slopes_hold |= size == 0
         in_range |= (squares[0] > smallest) & (size == 0) & (fit.tss > smallest**0.5) & (fit.tss < 1 / smallest)
     return in_range & (collinearity < limits.collinearity) & residuals_hold & slopes_hold & intercept_holds, raw

@@ -10,7 +10,7 @@ from jax import lax
 from jaxfit.methods.shared.regression import Regression, regress
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon
-from jaxfit.numerics.sums import Moments, moments, product
+from jaxfit.numerics.sums import Moments, count_of, moments, product
 
 
 class Cloud(NamedTuple):
@@ -28,7 +28,7 @@ class Cloud(NamedTuple):
 
     @property
     def size(self) -> Array:
-        return (self.y == self.y).sum(dtype=int)
+        return count_of(self.y == self.y)
 
 
 class Flat(NamedTuple):

@@ -75,7 +75,7 @@ def regress(sums: Moments, intercept: bool, penalty: Array | None = None, pilot:
     if penalty is not None:
         rss -= product(step, product(penalty, step if pilot is None else pilot + step))
     tss = m.yy if pilot is None else m.yy + product(pilot, 2 * m.xy + product(m.xx, pilot))
-    level_error = 1 / jnp.sqrt(m.weight) if intercept else jnp.zeros_like(m.weight)
+    level_error = jnp.sqrt(1 / m.weight) if intercept else jnp.zeros_like(m.weight)
     return Regression(Line(step, m.y - product(m.x, step)), Errors(level_error, -product(m.x, root), root), rss, tss)
 
 

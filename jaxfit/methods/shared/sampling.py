@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.numerics.control import only_if, take
+from jaxfit.numerics.control import only_if
 from jaxfit.numerics.floats import Array
+from jaxfit.numerics.sums import count_of
 from jaxfit.problem import Problem
 
 
@@ -16,10 +17,13 @@ def closing_gaps(present: Array) -> Array:
     return jnp.full(n, n, np.int32).at[places].set(jnp.arange(n, dtype=np.int32), mode="drop")
 
 
+def _has_gaps(present: Array) -> Array:
+    return count_of(present[1:] & ~present[:-1]) > 0
+
+
 def positions_by_rank(present: Array) -> Array:
     """`closing_gaps`, at almost no cost where the only absent points are padding at the end."""
-    has_gaps = (present[1:] & ~present[:-1]).any()
-    return only_if(has_gaps, closing_gaps, present, jnp.arange(len(present), dtype=np.int32))
+    return only_if(_has_gaps(present), closing_gaps, present, jnp.arange(len(present), dtype=np.int32))
 
 
 def uniform(key: Array, counters: Array) -> Array:
@@ -58,7 +62,26 @@ def stratified(key: Array, number: Array, size: int, count: Array) -> tuple[Arra
 
 def subsample(problem: Problem, size: int) -> Problem:
     """The present points first; if there are more than `size`, a stratified sample of them."""
-    size = min(size, len(problem))
+    if len(problem) <= size:
+        return only_if(_has_gaps(problem.present), lambda p: _at(p, closing_gaps(p.present)), problem, problem)
     ranks, lengths = stratified(problem.key, np.int32(0), size, problem.count)
-    chosen = jnp.minimum(positions_by_rank(problem.present)[ranks], len(problem) - 1)
-    return Problem(take(problem.fields, chosen), problem.key, problem.form).keeping(lengths > 0)
+    return _at(problem, jnp.where(lengths > 0, _positions_of(ranks, problem), len(problem)))
+
+
+def _at(problem: Problem, positions: Array) -> Problem:
+    return problem[jnp.minimum(positions, len(problem) - 1)].keeping(positions < len(problem))
+
+
+def _positions_of(ranks: Array, problem: Problem) -> Array:
+    """`closing_gaps(present)[ranks]` for a few ranks among many points: count by blocks, then look inside a block."""
+    n, block = len(problem), 64
+    leading = count_of(problem.present & (jnp.arange(n) < problem.count))
+
+    def look_up(problem: Problem) -> Array:
+        blocks = jnp.pad(problem.present, (0, -n % block)).reshape(-1, block)
+        running = jnp.cumsum(count_of(blocks))
+        which = jnp.minimum(jnp.searchsorted(running, ranks, side="right"), len(blocks) - 1)
+        from_end = jnp.cumsum(blocks[which], axis=1, dtype=int) + (running[which] - count_of(blocks[which]))[:, None]
+        return (which * block + count_of(from_end <= ranks[:, None])).astype(np.int32)
+
+    return only_if(leading < problem.count, look_up, problem, ranks)

@@ -1,0 +1,171 @@
+"""Shapes, bad input, dates, tables and xarray."""
+
+import datetime
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+
+import jaxfit as jf
+
+pytestmark = pytest.mark.xdist_group("inputs")
+X, Y = [0, 1, 2, 3, 4], [1, 2.5, 5.5, 7, 9]
+SLOPE = 2.05
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "options", "message"),
+    [
+        (np.ones(5), np.ones(4), {}, r"\(5,\).*\(4,\)"),
+        (np.ones(5), np.ones((5, 1)), {}, r"y\[\.\.\., 0\]"),
+        (np.ones((5, 1)), np.ones((5, 1)), {}, r"y\[\.\.\., 0\]"),
+        (np.ones(5), np.ones((5, 3)), {}, "axis=0"),
+        (np.ones((2, 5)), np.ones(5), {}, r"x\.T"),
+        (np.ones((5, 2)), np.ones((3, 5)), {}, r"x\[None, :\]"),
+        ([], [], {}, "0 usable points"),
+        (list("abcde"), Y, {}, "text"),
+        (["1", 2, None, 3, 4], Y, {}, "'1'"),
+        (X, np.array(Y) * 1j, {}, "complex"),
+        ([[1, 2], [3]], Y, {}, "different lengths"),
+        (X, 3, {}, "single number"),
+        ("a", "b", {}, "data="),
+        (X, Y, {"weights": [1, 1, -1, 1, 1]}, "weights is negative at point 2"),
+        (X, Y, {"sigma": [1, 0, 1, 1, 1]}, "sigma is zero at point 1"),
+        (X, Y, {"weights": [1, 2]}, "weights has shape"),
+        (X, Y, {"weights": 1, "sigma": 1}, "not both"),
+        (X, Y, {"degree": 0}, "degree"),
+        (np.ones((5, 2)), Y, {"degree": 2}, "single x"),
+        (X, Y, {"axis": 1}, "axis"),
+        (X, Y, {"per": "year"}, "plain numbers"),
+        (X, Y, {"window": 0}, "window"),
+        (X, Y, {"groups": [1, 2]}, "2 labels"),
+        (X, Y, {"method": jf.Huber}, "parentheses"),
+        (X, Y, {"key": "a"}, "key"),
+    ],
+)
+def test_bad_input_names_its_cause(x, y, options, message):
+    with pytest.raises(ValueError, match=message):
+        jf.fit(x, y, **options)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i4", "f2", ">f8", "g", object])
+def test_numpy_of_any_dtype_is_fitted_in_float64(dtype):
+    f = jf.fit(np.array(X, dtype), Y)
+    assert type(f.slope) is np.float64 and f.slope == pytest.approx(SLOPE, rel=1e-15)
+
+
+@pytest.mark.parametrize("base", [2**62, 2**63 + 5])
+def test_wide_integers_in_x_and_y(base):
+    steps = np.array([base + i for i in (0, 1, 2, 4)])
+    assert jf.fit(steps, steps[[0, 2, 1, 3]]).slope == pytest.approx(31 / 35, rel=1e-14)
+
+
+def test_jax_arrays_stay_jax_arrays():
+    f = jf.fit(jnp.array(X) + 1_700_000_000, jnp.array(Y))
+    assert isinstance(f.slope_pvalue, jax.Array) and f.slope.dtype == np.float32
+    assert_allclose([f.slope, f.predict(1_700_000_002)], [SLOPE, 5], rtol=1e-5)
+    with pytest.raises(jf.FitError):
+        jf.fit(jnp.array(X) * 0 + 1_700_000_001, jnp.array(Y))
+
+
+def test_empty_batches():
+    assert jf.fit(X, np.empty((0, 5))).slope.shape == (0,)
+    assert list(jf.fit([], np.empty((2, 0))).status) == [jf.Status.TOO_FEW_POINTS] * 2
+    assert len(jf.fit(X, Y, groups=[None] * 5).to_frame()) == 0
+
+
+def test_dates_in_every_spelling():
+    days = [datetime.date(2024, 3, 29) + datetime.timedelta(i) for i in X]
+    zoned = pd.to_datetime(days).tz_localize("UTC").tz_convert("Europe/Berlin")
+    for x in (days, zoned, pd.Series(zoned), list(zoned), pl.Series(days), pa.array(days), np.array(days, "M8[h]")):
+        f = jf.fit(x, Y)
+        assert_allclose([f.slope, f.predict(np.datetime64("2024-03-31")), f.intercept], [SLOPE, 5, 5 - SLOPE * 19813])
+    assert_allclose(jf.fit([*days, None], [*Y, 99], per="year").slope, SLOPE * 365.25)
+    assert_allclose(jf.fit(pd.to_timedelta(X, "min"), Y, per="hour").slope, SLOPE * 60)
+    with pytest.raises(TypeError, match="plain numbers"):
+        jf.fit(X, Y).predict(days)
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.Table])
+def test_tables(kind):
+    table = pa.table(
+        {
+            "dose": [*X, None, *X, 1],
+            "Response": [*Y, 9.0, *(-y for y in Y), 9.0],
+            "plate": pa.array(["b"] * 6 + ["a"] * 5 + [None]).dictionary_encode(),
+            "day": [1] * 12,
+            "z": np.sin(np.arange(12)),
+        }
+    )
+    data = {pa.Table: table, pl.DataFrame: pl.from_arrow(table), pd.DataFrame: table.to_pandas().convert_dtypes()}[kind]
+    f = jf.fit("dose", "Response", data=data, groups=["plate", "day"])
+    assert list(f.labels) == [("a", 1), ("b", 1)] and f[1].equation() == "Response = 2.05 dose + 0.9"
+    frame = f.to_frame()
+    assert isinstance(frame, kind)
+    rows = pa.table(frame).select(["plate", "day", "slope", "n_obs", "status"]).to_pylist()
+    assert rows[0] == {"plate": "a", "day": 1, "slope": pytest.approx(-SLOPE), "n_obs": 5, "status": "OK"}
+    assert_allclose(
+        f.residuals("dose", "Response", data=data, groups=["plate", "day"])[[0, 5, 11]], [0.1, np.nan, np.nan]
+    )
+    several = jf.fit(["z", "dose"], "Response", data=data)
+    assert_allclose(several.predict(data)[1], several.predict([np.sin(1), 1]))
+    with pytest.raises(KeyError, match="Did you mean 'Response'"):
+        jf.fit("dose", "response", data=data)
+    with pytest.raises(TypeError, match="plate"):
+        jf.fit("plate", "Response", data=data)
+
+
+def test_series_in_another_order_are_refused():
+    with pytest.raises(ValueError, match="different orders"):
+        jf.fit(pd.Series(X), pd.Series(Y)[::-1])
+
+
+@pytest.fixture
+def cube(rng):
+    time = pd.date_range("2000", periods=6, freq="MS")
+    coords = {"time": time, "lat": np.arange(6) * 10.0, "lon": np.arange(6) - 3, "area": ("lat", np.arange(6))}
+    return xr.DataArray(rng.normal(size=(6, 6, 6)), coords, ("lat", "time", "lon"), name="t")
+
+
+def test_xarray_is_matched_by_name(cube, rng):
+    f = jf.fit(cube["time"], cube, axis="time")
+    result = f.to_xarray()
+    per_nanosecond = cube.polyfit("time", 1).polyfit_coefficients.sel(degree=1)
+    assert_allclose(result.slope, per_nanosecond.transpose(*result.slope.dims) * 86400e9, rtol=1e-7)
+    assert result.area.dims == ("lat",) and f[2].to_xarray().lat == 20
+    assert f.to_frame().iloc[7][["lat", "lon"]].tolist() == [10, -2]
+    x, w = cube.copy(data=rng.normal(size=cube.shape)), cube.isel(lon=0, drop=True) ** 2
+    turned = jf.fit(x.transpose("lon", "lat", "time"), cube, weights=w.T, axis="time")
+    assert_allclose(turned.slope, jf.fit(x.values, cube.values, weights=w.values[..., None], axis=1).slope)
+    assert_allclose(turned.predict(x.T), turned.predict(x.values))
+    with pytest.raises(ValueError, match="different 'lat' coordinates"):
+        jf.fit(x.sortby("lat", ascending=False), cube, axis="time")
+
+
+def test_dask_on_a_local_cluster(cube):
+    from distributed import Client, LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    with LocalCluster(n_workers=1, threads_per_worker=2, **options) as cluster, Client(cluster):
+        f = jf.fit(cube["time"], cube.chunk(lat=4, lon=3), axis="time")
+    xr.testing.assert_allclose(f.to_xarray(), jf.fit(cube["time"], cube.chunk(time=2)).to_xarray())
+    xr.testing.assert_allclose(f.to_xarray(), jf.fit(cube["time"], cube).to_xarray())
+
+
+def test_a_fit_imports_no_heavy_library_and_changes_no_setting():
+    script = """if True:
+        import sys, jax
+        before = dict(jax.config.values)
+        import jaxfit
+        jaxfit.fit([1, 2, 3], [1, 2, 4]).slope_stderr
+        print({"pandas", "matplotlib", "sklearn", "xarray", "scipy.stats", "optax"} & set(sys.modules), before == jax.config.values)
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set() True\n"
