@@ -114,7 +114,11 @@ def fit(
         context = context._replace(recipe=Recipe(arrays.dtype, read.axis, own_grouping, window))
 
     report_outcome(estimate, context, arrays.fields)
-    return Fit(estimate if read.device is None else jax.device_put(estimate, read.device), context, kept)
+    if read.device is not None and read.device == jax.local_devices()[0]:
+        context = context._replace(gives_jax=True)
+    elif read.device is not None:
+        estimate = jax.device_put(estimate, read.device)
+    return Fit(estimate, context, kept)
 
 
 def check_method(method: object) -> None:

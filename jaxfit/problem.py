@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxfit.numerics.double import from_ticks
 from jaxfit.numerics.floats import Array, pin
-from jaxfit.numerics.sums import count_of
+from jaxfit.numerics.sums import FEW_COLUMNS, count_of
 from jaxfit.status import Status
 
 Fields: TypeAlias = dict[str, Array]
@@ -41,6 +41,8 @@ class Form(NamedTuple):
     """The user's x had no axis of features."""
     ticks: tuple[float, float] = (1.0, 1.0)
     """Ticks per unit, where x and y arrive as 64-bit integers."""
+    shared_design: bool = False
+    """Only y differs between the datasets of the batch."""
 
     @property
     def terms(self) -> int:
@@ -62,8 +64,8 @@ class Problem:
 
     @staticmethod
     def of(fields: Fields, key: Array, form: Form) -> "Problem":
-        """Split 64-bit integers into a float and what rounding left over, so that centring them is exact."""
-        fields = dict(fields)
+        """From host arrays. Integers become a float and what rounding left over, so that centring them is exact."""
+        fields = {name: v.astype(float) if v.dtype == np.float32 else v for name, v in fields.items()}
         for name, per_unit in zip("xy", form.ticks, strict=True):
             if fields[name].dtype == np.int64:
                 value = from_ticks(fields[name], per_unit)
@@ -111,8 +113,7 @@ class Problem:
         result = test(self.y)
         for name, values in self.fields.items():
             if name != "y" and not name.endswith("_low"):
-                passed = test(values)
-                result &= passed if passed.ndim == 1 else _all_columns(passed)
+                result &= test(values) if values.ndim == 1 else _all_columns(test, values)
         return result
 
     def x_from(self, origin: Array) -> Array:
@@ -144,14 +145,11 @@ class Problem:
         return jnp.where(self.present, jnp.where((given > 0) & (weights > 0), weights, np.nan), 0)
 
 
-def _all_columns(passed: Array) -> Array:
+def _all_columns(test: Callable[[Array], Array], values: Array) -> Array:
     """Spelled out for a few columns, since a reduction would not fuse with the sums that use it."""
-    if passed.shape[1] > 6:
-        return passed.all(axis=1)
-    result = passed[:, 0]
-    for j in range(1, passed.shape[1]):
-        result &= passed[:, j]
-    return result
+    if values.shape[1] > FEW_COLUMNS:
+        return count_of(~test(values)) == 0
+    return functools.reduce(jnp.logical_and, (test(values[:, j]) for j in range(values.shape[1])))
 
 
 class Summary(Protocol):

@@ -67,6 +67,8 @@ def read(name: str, given: Any, source: Source, per: str) -> Named:
 
 
 def _plain(column: Any) -> Any:
+    if isinstance(dtype := getattr(column, "dtype", None), np.dtype) and dtype.kind in "fiu":
+        return column  # NumPy reads it as it is
     series = tables.as_series(column) if tables.library_of(column) else None
     return column if series is None else tables.to_numpy(series)
 

@@ -89,7 +89,7 @@ def _representatives(labels: np.ndarray) -> np.ndarray:
         slots = (np.einsum("ij,j->i", words, factors) >> np.uint64(64 - bits)).view(np.int64)
         winners = np.zeros(2**bits, np.int64)
         winners[slots] = np.arange(len(rows))
-        found[rows] = rows[winners][slots]
+        found[rows if len(rows) < len(found) else slice(None)] = rows[winners].take(slots)
         differs = np.flatnonzero(words[winners].take(slots, axis=0) != words) // words.shape[1]
         collided = differs[np.diff(differs, prepend=-1) > 0]
         rows, words, bits = rows[collided], words[collided], len(collided).bit_length() + 1
@@ -127,6 +127,12 @@ def _of_series(series: Any) -> Encoded:
     if series.implementation.is_pandas():
         codes, distinct = series.to_native().factorize()
         return _in_order(codes, np.asarray(distinct))
+    if series.implementation.is_polars():  # hashing is several times faster than finding the distinct values
+        native = series.to_native()
+        codes, rows = _of_present(_representatives(native.hash().to_numpy()), False)
+        distinct = native.gather(rows)
+        if distinct.gather(codes).equals(native):
+            return _in_order(codes, np.fromiter(distinct.to_list(), object, len(rows)))
     if series.dtype in (nw.Categorical, nw.Enum):
         series = series.cast(nw.String)
     distinct = series.unique().drop_nulls().to_list()

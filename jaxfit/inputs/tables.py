@@ -45,7 +45,7 @@ def column(table: Any, name: Any) -> Any:
         close = [spellings[match] for match in difflib.get_close_matches(str(name).casefold(), spellings)]
         hint = f"Did you mean {' or '.join(map(repr, close))}?" if close else f"The columns are {known[:20]}"
         raise ColumnError(f"There is no column {name!r}. {hint}")
-    return table[name] if isinstance(table, Mapping) else table.get_column(name).to_native()
+    return table[name] if isinstance(table, Mapping) else table.to_native()[name]
 
 
 class ColumnError(KeyError, ValueError):

@@ -81,6 +81,8 @@ def _solve_nothing(data: Data, method: Method, key: Array, grouping: Grouping | 
 
 def _solve_batch(job: Job, data: Data) -> Estimate:
     rank = len(data.batch)
+    if all(math.prod(values.shape[:rank]) == 1 for name, values in data.fields.items() if name != "y"):
+        job.form = job.form._replace(shared_design=True)
     order = list(range(rank))
     if rank > 1:  # walk the datasets in the order they have in memory
         order.sort(key=lambda axis: -abs(data.fields["y"].strides[axis]))

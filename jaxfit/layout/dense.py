@@ -1,11 +1,7 @@
 """A batch of host datasets: `vmap` over one dataset's solver, in chunks, a stage at a time."""
 
-from typing import Any
-
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxfit.layout.job import Job, ladder, padded
 from jaxfit.layout.loading import Piece, Rows, Task, load_dataset, size_of, split
@@ -23,17 +19,7 @@ def _solve_rows(form: Form, stage: Stage, method: Method, key: Array, piece: Pie
 
 
 def _solve_single(form: Form, stage: Stage, method: Method, key: Array, fields: Fields) -> Packed:
-    problem, summary = Problem.of(fields, key, form), stage.summary
-    if summary is None or not summary.additive or form.terms > 1 or len(problem) > 512:
-        return pack_single(stage.solve(method, problem))
-    # XLA runs a program in the caller's thread, four times sooner, only if it looks tiny; it counts a loop's body once.
-    frame, blocks = summary.frame(problem), jax.tree.map(lambda v: v.reshape(-1, 8, *v.shape[1:]), problem.fields)
-
-    def add_block(sums: Any, block: Fields) -> tuple[Any, None]:
-        return summary.add(sums, summary.sums(Problem(block, key, form), frame)), None
-
-    nothing = jax.tree.map(jnp.zeros_like, summary.sums(problem[:1], frame))
-    return pack_single(summary.finish(method, form, frame, lax.scan(add_block, nothing, blocks)[0]))
+    return pack_single(stage.solve(method, Problem.of(fields, key, form)))
 
 
 def _is_long(job: Job, stage: Stage, n: int) -> bool:
@@ -51,8 +37,8 @@ def solve_single(job: Job, fields: Fields) -> Packed:
         if _is_long(job, stage, n):
             return solve_long(job, stages[number:], fields)
         # One pass over padding costs next to nothing; an iteration over it costs a little.
-        shortest, ratio = (128, 4) if stage.summary else (32, 2)
-        length = _length(job, n, ratio if n <= 8192 else 2 if n <= 2**17 else 1.125, shortest)
+        shortest, ratio = (128, 4 if n <= 8192 else 1.5) if stage.summary else (32, 2 if n <= 2048 else 1.5)
+        length = _length(job, n, ratio if n <= 2**19 else 1.125, shortest)
         job.progress.expect(n)
         packed = job.call(_solve_single, (stage,), load_dataset(fields, length, job.dtype))
         job.progress.advance(n)

@@ -118,7 +118,7 @@ def _finish(
 ) -> Packed:
     def finish(frame: Any, row: Array) -> Estimate:
         shapes, tree = jax.tree.flatten(_point_sums(form, summary, key, take(like.rows(), 0), frame))
-        parts = jnp.split(row, np.cumsum([shape.size for shape in shapes[:-1]]))
+        parts = jnp.split(row, np.cumsum([shape.size for shape in shapes]))[:-1]
         leaves = [part.reshape(shape.shape).astype(shape.dtype) for part, shape in zip(parts, shapes, strict=True)]
         return summary.finish(method, form, frame, jax.tree.unflatten(tree, leaves))
 

@@ -37,8 +37,8 @@ def _aligned(name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 
 def storable(values: np.ndarray, dtype: np.dtype) -> np.dtype:
-    """The dtype that holds these values, and a gap, for a fit in `dtype`. Wide integers come as durations."""
-    return values.dtype if values.dtype.kind == "m" else dtype
+    """The dtype that holds these values, and a gap, for a fit in `dtype`. Kernels widen float32 themselves."""
+    return values.dtype if values.dtype.kind == "m" or values.dtype == np.float32 else dtype
 
 
 def gap(dtype: np.dtype) -> object:

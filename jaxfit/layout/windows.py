@@ -48,7 +48,7 @@ def solve_windows(job: Job, series: Fields, window: int, incomplete: np.ndarray)
 def _scan_series(job: Job, stages: tuple[Stage, ...], series: Fields, window: int, results: Results) -> None:
     rows = points_as_rows(job, series)
     starts = rows.count - window + 1
-    chunk = job.chunk(stages[0]) // (16 * job.form.terms)
+    chunk = job.chunk(stages[0]) // (32 * job.form.terms)
     blocks = min(max(chunk // window, 1), padded(-(-starts // window), 4))
 
     def work(first: int) -> None:

@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxfit.methods.shared.basis import Basis, mean_point
 from jaxfit.methods.shared.exact_sums import ExactSums
-from jaxfit.methods.shared.float_sums import FloatSums, ResidualSums, fewest_points
+from jaxfit.methods.shared.float_sums import CompleteSums, FloatSums, ResidualSums, fewest_points
 from jaxfit.methods.shared.regression import Errors, explained, regress, scatter
 from jaxfit.methods.shared.sampling import closing_gaps
 from jaxfit.model import Line, predict
@@ -106,6 +106,8 @@ def _stages(form: Form, classic: bool) -> tuple[Stage, ...]:
     chunks: dict[Summary, int] = {
         FloatSums(): 2**20 // form.terms if form.terms <= FEW_COLUMNS else 2**19 // form.terms
     }
+    if form.shared_design and form.terms > 1 and classic:
+        chunks = {CompleteSums(): 2**19} | chunks
     if form.terms == 1:
         chunks[ResidualSums()] = 2**18
     chunks[ExactSums()] = careful = 2**17 // form.unknowns

@@ -8,11 +8,11 @@ from jax import lax
 
 from jaxfit.methods.shared.basis import Basis, mean_point, rounding_of_x
 from jaxfit.methods.shared.geometry import Cloud, principal_axes, unit
-from jaxfit.methods.shared.regression import Errors, explained, scatter, weighted_gram
+from jaxfit.methods.shared.regression import Errors, explained, scatter
 from jaxfit.model import Line
 from jaxfit.numerics.floats import epsilon
 from jaxfit.numerics.linalg import inverse_root, semidefinite_root, solve_with_root
-from jaxfit.numerics.sums import product, sum_each, total
+from jaxfit.numerics.sums import largest_size, moments, product
 from jaxfit.problem import Estimate, Form, Method, Problem, Stage, first_failure
 from jaxfit.status import Status
 
@@ -50,23 +50,23 @@ def orthogonal_estimate(problem: Problem) -> Estimate:
     """Differentiable as it stands: the axes are held fixed, and Newton steps about them carry the derivatives."""
     form, fixed = problem.form, lax.stop_gradient(problem)
     basis = Basis.around(fixed, *mean_point(fixed))
-    size = jnp.maximum(basis.x_unit.max(), basis.y_unit * (jnp.abs(basis.response(fixed)).max() > 0))
+    size = jnp.maximum(basis.x_unit.max(), basis.y_unit * (largest_size(basis.response(fixed)) > 0))
     basis = basis._replace(x_unit=jnp.full_like(basis.x_unit, size), y_unit=size)
     cloud, weights = Cloud(basis.features(problem), basis.response(problem)), basis.weights(problem)
     _, axes = principal_axes(
         *lax.stop_gradient((cloud, jnp.zeros(form.terms + 1, size.dtype), weights)), form.intercept
     )
 
-    weight, points = total(weights), jnp.concatenate([cloud.x, cloud.y[:, None]], axis=1)
-    centre = product(weights, points) / weight * form.intercept
     # Along its own axes the scatter is graded, so its small entries keep their digits, as in an SVD.
-    rotated = product(points - centre, axes)
-    gram = weighted_gram(rotated, weights)
-    across, coupling, least = gram[1:, 1:], gram[1:, 0], gram[0, 0]
+    within = product(cloud.x, axes[:-1, 1:]) + cloud.y[:, None] * axes[-1, 1:]
+    sums = moments(within, product(cloud.x, axes[:-1, 0]) + cloud.y * axes[-1, 0], weights)
+    sums = sums.centred() if form.intercept else sums
+    centre = product(axes, jnp.append(sums.y, sums.x)) * form.intercept
+    weight, across, coupling, least = sums.weight, sums.xx, sums.xy, sums.yy
     for _ in range(2):
         root = inverse_root(across - least * jnp.eye(form.terms, dtype=size.dtype))
         tilt = -solve_with_root(root, coupling)
-        least = (gram[0, 0] + product(tilt, 2 * coupling + product(across, tilt))) / (1 + product(tilt, tilt))
+        least = (sums.yy + product(tilt, 2 * coupling + product(across, tilt))) / (1 + product(tilt, tilt))
     normal = unit(axes[:, 0] + product(axes[:, 1:], tilt))
 
     eps = epsilon(size)
@@ -89,7 +89,7 @@ def orthogonal_estimate(problem: Problem) -> Estimate:
     slope_root = product(to_slopes, product(inverse, semidefinite_root(across)))
     errors = Errors(form.intercept / jnp.sqrt(weight) / rise, -product(centre[:-1], slope_root), slope_root)
     errors = errors.times(jnp.where(vertical, np.nan, basis.noise_level(problem, scale)))
-    (tss,) = sum_each([weights * (cloud.y - centre[-1]) ** 2])
+    tss = product(axes[-1, 1:], product(across, axes[-1, 1:]) + 2 * axes[-1, 0] * coupling) + axes[-1, 0] ** 2 * sums.yy
     r2 = jnp.where(vertical, np.nan, explained(least / rise**2, tss))
     line = Line(slopes, centre[-1] - product(centre[:-1], slopes))
     estimate = basis.estimate(problem, line, errors, scale=scale, r2=r2, status=status)

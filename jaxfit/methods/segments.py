@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxfit.methods.shared import consensus
-from jaxfit.methods.shared.geometry import Cloud, Flat, Ray, along
+from jaxfit.methods.shared.geometry import Flat, Ray, along
 from jaxfit.methods.shared.noise import fit_noise, threshold_of
 from jaxfit.methods.shared.sampling import positions_by_rank, stratified
 from jaxfit.methods.shared.scene import Scene

@@ -12,8 +12,8 @@ from jaxfit.methods.shared.regression import Errors, assemble, explained
 from jaxfit.methods.shared.residuals import NORMAL_MAD
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon, pin
-from jaxfit.numerics.pair_slopes import FEW_POINTS, places_in_runs, slope_probe, slopes_between
-from jaxfit.numerics.selection import from_keys, median, middle_pair, select, to_keys
+from jaxfit.numerics.pair_slopes import FEW_POINTS, arranged, earlier_equals, slope_probe, slopes_between
+from jaxfit.numerics.selection import median, middle_pair, select
 from jaxfit.numerics.sums import moments, total
 from jaxfit.problem import Estimate, Form, Method, Problem, Stage, first_failure
 from jaxfit.status import Status
@@ -54,7 +54,7 @@ class SenInterval(TheilSen):
 
 
 class Pairs:
-    """The points in order of x, and what is needed to rank their slopes."""
+    """The points, and what is needed to rank their slopes."""
 
     def __init__(self, problem: Problem) -> None:
         if len(problem) > 2**16 and not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
@@ -64,11 +64,11 @@ class Pairs:
         # Slopes come from the values as given, so that they round as anyone else's would.
         self.origin, self.level = (problem.fields[k][first] * (f"{k}_low" in problem.fields) for k in "xy")
         x, y = (jnp.where(usable, v, np.nan) for v in (problem.x_from(self.origin)[:, 0], problem.y_from(self.level)))
-        self.x, self.y = map(from_keys, lax.sort((to_keys(x), to_keys(y)), num_keys=2, is_stable=False))
+        self.x, self.y = arranged(x, y)
         self.n = problem.count
         self.x_ties, self.y_ties = (
-            places_in_runs(self.x),
-            places_in_runs(from_keys(lax.sort(to_keys(y), is_stable=False))),
+            earlier_equals(self.x),
+            earlier_equals(*arranged(y)),
         )
         self.count = (self.n // 2) * (self.n - 1 + self.n % 2) - self.x_ties.sum()
         self.probe = slope_probe(self.x, self.y)
@@ -98,7 +98,7 @@ class Pairs:
         joint = (a * (a - 1)).sum() * (b * (b - 1)).sum() / (n * (n - 1) * jnp.maximum(n - 2, 1))
         variance = self.sen_variance() + joint + 2 * a.sum() * b.sum() / (n * (n - 1))
         falling_or_level = self.probe(zero)[0]
-        level = self.y_ties.sum() - places_in_runs(self.x, self.y).sum()
+        level = self.y_ties.sum() - earlier_equals(self.x, self.y).sum()
         score = (self.count - falling_or_level) - (falling_or_level - level)
         z = jnp.maximum(jnp.abs(score).astype(n.dtype) - 1, 0) / jnp.sqrt(variance)
         return jnp.where((n > 2) & (level < self.count), lax.erfc(z / 2**0.5), np.nan)
@@ -107,7 +107,7 @@ class Pairs:
 def _solve(problem: Problem) -> Estimate:
     pairs = Pairs(problem)
     slope = middle_pair(pairs.probe, pairs.count, pairs.guess, pairs.spread)[0]
-    centre = pairs.x[pairs.n // 2]
+    centre = median(pairs.x, pairs.n)
     origin = (pairs.origin + centre).reshape(1)
     heights = jnp.where(problem.present, problem.y_from(pairs.level) - slope * problem.x_from(origin)[:, 0], np.nan)
     height = median(heights, pairs.n)

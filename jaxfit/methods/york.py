@@ -17,8 +17,8 @@ from jaxfit.numerics.sums import moments, sum_each
 from jaxfit.problem import Estimate, Form, Method, Problem, Stage, first_failure
 from jaxfit.status import Status
 
-_NEAR_AXIS = np.array([1e-4, 1e-3, 6e-3, 0.025])
-_QUADRANT = np.r_[_NEAR_AXIS, (np.arange(12) + 0.5) * np.pi / 24, np.pi / 2 - _NEAR_AXIS[::-1]]
+_NEAR_AXIS = np.array([2e-4, 3e-3, 0.025])
+_QUADRANT = np.r_[_NEAR_AXIS, (np.arange(9) + 0.5) * np.pi / 18, np.pi / 2 - _NEAR_AXIS[::-1]]
 ANGLES = np.r_[-_QUADRANT[::-1], _QUADRANT]
 """Where chi² is scanned for its minima: most finely near the axes, where thin error ellipses put narrow ones."""
 MINIMA = 3

@@ -66,6 +66,10 @@ def norm(vectors: Array) -> Array:
     xp = namespace(vectors)
     if vectors.shape[-1] == 1:
         return xp.abs(vectors[..., 0])
+    if xp is np:
+        squares = np.einsum("...i,...i->...", vectors, vectors)
+        if not ((squares < np.finfo(squares.dtype).tiny ** 0.9) | (squares == np.inf)).any():
+            return np.sqrt(squares)
     largest = xp.abs(vectors).max(axis=-1)
     unit = xp.where(largest > 0, largest, 1)
     return unit * safe_sqrt(((vectors / unit[..., None]) ** 2).sum(axis=-1))

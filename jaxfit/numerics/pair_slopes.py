@@ -1,11 +1,14 @@
 """Counting the slopes between all pairs of points, for `selection.select`. Absent points are NaN."""
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxfit.numerics.floats import Array, pin
-from jaxfit.numerics.selection import Probe, array_probe
+from jaxfit.numerics.selection import Probe, array_probe, from_keys, to_keys
+from jaxfit.numerics.sums import count_of
 
 FEW_POINTS = 256
 
@@ -14,15 +17,24 @@ def slopes_between(x: Array, y: Array, other_x: Array, other_y: Array) -> Array:
     return jnp.where(x != other_x, pin(other_y - y) / pin(other_x - x), np.nan)
 
 
-def places_in_runs(*keys: Array) -> Array:
-    """For each item, how many directly before it are equal to it in every key."""
+def arranged(*keys: Array) -> tuple[Array, ...]:
+    """As the functions below want them: in order, with NaN last, unless they are few."""
+    if len(keys[0]) <= FEW_POINTS:
+        return keys
+    return tuple(map(from_keys, lax.sort(tuple(map(to_keys, keys)), num_keys=len(keys), is_stable=False)))
+
+
+def earlier_equals(*keys: Array) -> Array:
+    """For each arranged item, how many before it are equal to it in every key."""
     places = jnp.arange(len(keys[0]))
+    if len(places) <= FEW_POINTS:
+        return count_of(functools.reduce(jnp.logical_and, (k[:, None] == k for k in keys), places[:, None] > places))
     repeats = jnp.stack([key == jnp.roll(key, 1) for key in keys]).all(axis=0)
     return places - lax.cummax(jnp.where(repeats, 0, places))
 
 
 def slope_probe(x: Array, y: Array) -> Probe:
-    """For points in order of x and then y, with the absent ones last."""
+    """For arranged points."""
     n = len(x)
     if n <= FEW_POINTS:
         first, second = np.triu_indices(max(n, 2), 1)
@@ -40,7 +52,7 @@ def slope_probe(x: Array, y: Array) -> Probe:
         slopes, reversed_ = slopes_between(xs[:-1], ys[:-1], xs[1:], ys[1:]), xs[1:] < xs[:-1]
         below = jnp.where(reversed_, slopes, -np.inf).max()
         above = jnp.where(xs[1:] > xs[:-1], slopes, np.inf).min()
-        return reversals - places_in_runs(run, heights).sum(), below, above
+        return reversals - earlier_equals(run, heights).sum(), below, above
 
     return probe
 

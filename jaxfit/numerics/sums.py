@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxfit.numerics.double import Double, exact_sum
-from jaxfit.numerics.floats import Array, pin
+from jaxfit.numerics.floats import Array, pin, same_width_int
 
 FEW_COLUMNS = 6
 """Up to this many columns, explicit products beat a matrix product."""
@@ -63,6 +63,17 @@ def _sum_each_jvp(primals: tuple, tangents: tuple) -> tuple[list[Array], list[Ar
 
 def total(term: Array) -> Array:
     return sum_each([term])[0]
+
+
+def largest_size(values: Array) -> Array:
+    """The largest absolute value along the first axis of (n,) or (n, d), read in one pass. NaN counts as largest."""
+    if values.ndim == 2 and values.shape[1] > FEW_COLUMNS:
+        return jnp.abs(values).max(axis=0)
+    # Sizes order as their bits do, and integer maxima vectorise.
+    bits = lax.stop_gradient(jnp.abs(values)).view(same_width_int(values))
+    columns = [bits] if values.ndim == 1 else list(bits.T)
+    largest = reduce_each(columns, [0] * len(columns), [lax.max] * len(columns))
+    return (largest[0] if values.ndim == 1 else jnp.stack(largest)).view(values.dtype)
 
 
 def count_of(mask: Array) -> Array:

@@ -48,7 +48,9 @@ class Fit(FitValues):
     def __getitem__(self, index: Any) -> "Fit":
         estimate = self._estimate
         if self._kept is not None and "picks" not in estimate:
-            estimate = estimate | {"picks": namespace(self.ok).arange(self.ok.size).reshape(self.shape)}
+            estimate = estimate | {
+                "picks": namespace(estimate["status"]).arange(estimate["status"].size).reshape(self.shape)
+            }
         return Fit(*select(estimate, self._context, index), self._kept)
 
     def __len__(self) -> int:
@@ -75,7 +77,7 @@ class Fit(FitValues):
         if recipe.grouping is not None or recipe.window is not None:
             estimate = in_place_of_samples(estimate, recipe.axis, True)
         bounds = namespace(self._estimate["level"]).asarray(estimate["bounds"])
-        return bounds.reshape(-1, 2, 2)[self._estimate["picks"]] if "picks" in self._estimate else bounds
+        return self._given(bounds.reshape(-1, 2, 2)[self._estimate["picks"]] if "picks" in self._estimate else bounds)
 
     def predict(self, x: Any, *, groups: Any = None, data: Any = None) -> Array:
         """The fitted value at x, given in the form that `fit` took it. Rows of an unknown group get NaN."""

@@ -58,6 +58,8 @@ class Context(NamedTuple):
     library: str | None = None
     dimensions: Dimensions | None = None
     recipe: Recipe | None = None
+    gives_jax: bool = False
+    """The input was JAX arrays that the host fitted. Values become JAX arrays when read, as each costs 30 µs."""
 
     @property
     def replaces_axis(self) -> bool:

@@ -16,7 +16,8 @@ MOST_ROWS_SHOWN = 10
 
 
 def on_host(fit: "Fit") -> "Fit":
-    return jax.tree.map(np.asarray, fit)  # type: ignore[no-any-return]
+    estimate, kept = jax.tree.map(np.asarray, (fit._estimate, fit._kept))
+    return type(fit)(estimate, fit._context._replace(gives_jax=False), kept)
 
 
 def terms(fit: "Fit") -> list[str]:

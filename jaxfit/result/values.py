@@ -25,6 +25,14 @@ def _plain(value: Array) -> Array:
     return value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
 
 
+def _slope_stderr(estimate: Estimate, form: Form) -> Array:
+    return inference.coef_stderr(estimate, form)[..., 0]
+
+
+def _slope_pvalue(estimate: Estimate, form: Form) -> Array:
+    return inference.coef_pvalue(estimate, form)[..., 0]
+
+
 class FitValues:
     __slots__ = ("_context", "_estimate", "_kept")
     _estimate: Estimate
@@ -46,23 +54,28 @@ class FitValues:
         if namespace(estimate["level"], *jax.tree.leaves(arguments)) is np:
             with np.errstate(all="ignore"):
                 result = function(estimate, self._context.form, *arguments)
-            return tuple(map(_plain, result)) if isinstance(result, tuple) else _plain(result)
+            return tuple(map(self._given, result)) if isinstance(result, tuple) else self._given(result)
         views = jax.tree.map(lambda v: v if isinstance(v, jax.Array) else np.asarray(v).view(), (estimate, *arguments))
         return call_traceable(_apply, (function, self._context.form), views)
 
-    def _stored(self, name: str, source: str = "") -> Array:
+    def _stored(self, name: str, source: str = "", last: int | None = None) -> Array:
         if name not in self._estimate:
             raise AttributeError(f"This {self._context.method.__name__} fit has no {name}; it comes from {source}")
-        value = self._estimate[name]
+        value = self._estimate[name] if last is None else self._estimate[name][..., last]
         if isinstance(value, np.ndarray):
             value = value.view()
             value.flags.writeable = False
-        return _plain(value)
+        return self._given(value)
 
-    def _only(self, values: Array, name: str) -> Array:
+    def _given(self, value: Array) -> Array:
+        if not self._context.gives_jax or isinstance(value, jax.Array):
+            return _plain(value)
+        dtype = self._estimate["level"].dtype
+        return jax.device_put(np.array(value, dtype if value.dtype.kind == "f" else value.dtype))
+
+    def _need_one_term(self, name: str) -> None:
         if (terms := self._context.form.terms) != 1:
             raise AttributeError(f"A fit with {terms} coefficients has no single slope; read {name} instead")
-        return _plain(values[..., 0])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -80,7 +93,8 @@ class FitValues:
 
     @property
     def slope(self) -> Array:
-        return self._only(self.coef, "coef")
+        self._need_one_term("coef")
+        return self._stored("coef", last=0)
 
     @property
     def line(self) -> Line:
@@ -92,7 +106,8 @@ class FitValues:
 
     @property
     def slope_stderr(self) -> Array:
-        return self._only(self.coef_stderr, "coef_stderr")
+        self._need_one_term("coef_stderr")
+        return self._derive(_slope_stderr)
 
     @property
     def intercept_stderr(self) -> Array:
@@ -105,7 +120,8 @@ class FitValues:
 
     @property
     def slope_pvalue(self) -> Array:
-        return self._only(self.coef_pvalue, "coef_pvalue")
+        self._need_one_term("coef_pvalue")
+        return self._derive(_slope_pvalue)
 
     @property
     def intercept_pvalue(self) -> Array:
@@ -124,7 +140,7 @@ class FitValues:
 
     @property
     def ok(self) -> Array:
-        return self._estimate["status"] == 0
+        return self._given(self._estimate["status"] == 0)
 
     @property
     def n_obs(self) -> Array:

@@ -10,7 +10,7 @@ from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon, power_of_two_above
 from jaxfit.numerics.linalg import inverse_root
 from jaxfit.numerics.polynomial import expand
-from jaxfit.numerics.sums import product, sum_each, total
+from jaxfit.numerics.sums import largest_size, product, sum_each, total
 from jaxfit.problem import Estimate, Form, Problem
 
 
@@ -18,7 +18,7 @@ def weight_unit(problem: Problem) -> Array:
     """A power of two that brings the root weights to at most one."""
     if problem.form.weighting is None:
         return jnp.ones((), problem.y.dtype)
-    return power_of_two_above(problem.root_weights.max())
+    return power_of_two_above(largest_size(problem.root_weights))
 
 
 def mean_point(problem: Problem) -> tuple[Array, Array]:
@@ -55,8 +55,8 @@ class Basis(NamedTuple):
     @staticmethod
     def around(problem: Problem, origin: Array, level: Array) -> "Basis":
         """Shifted and scaled, with the largest values at about one."""
-        x_unit = power_of_two_above(jnp.abs(problem.x_from(origin)).max(axis=0))
-        y_span = jnp.abs(problem.y_from(level)).max()
+        x_unit = power_of_two_above(largest_size(problem.x_from(origin)))
+        y_span = largest_size(problem.y_from(level))
         y_unit = power_of_two_above(jnp.where(y_span > 0, y_span, 1))
         return lax.stop_gradient(Basis(origin, x_unit, level, y_unit, weight_unit(problem)))
 

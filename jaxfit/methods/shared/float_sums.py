@@ -20,7 +20,7 @@ from jaxfit.model import Line
 from jaxfit.numerics.double import Double, exact_product, exact_sum
 from jaxfit.numerics.floats import Array, epsilon, pin, truncate
 from jaxfit.numerics.polynomial import expand, shift_matrix
-from jaxfit.numerics.sums import Moments, moments, product
+from jaxfit.numerics.sums import FEW_COLUMNS, Moments, moments, product, sum_each
 from jaxfit.problem import RETRY, Estimate, Form, Problem, first_failure
 from jaxfit.status import Status
 
@@ -135,6 +135,34 @@ class ResidualSums(FloatSums):
         pilot = Double.of(frame.level) - exact_product(_short(frame.slope)[0], frame.origin[0])
         rest = pin(pilot.low + about_zero(form, frame.origin, correction).intercept)
         return local, Line(local.coef, pilot.high + rest)
+
+
+@dataclass(frozen=True)
+class CompleteSums(FloatSums):
+    """Assumes that y has no gaps, so that `vmap` sums and solves a shared design once. A gap spoils the check."""
+
+    def frame(self, sample: Problem) -> Frame:
+        return Frame(mean_point(_design(sample))[0], _first_number(sample.y) * sample.form.intercept)
+
+    def sums(self, problem: Problem, frame: Frame) -> Moments:
+        design = _design(problem)
+        features, weights = expand(design.x_from(frame.origin), problem.form.degree), design.weights
+        response = jnp.where(design.present, problem.y - frame.level, 0)
+        by_x = moments(features, design.y, weights, design.present)
+        if problem.form.terms > FEW_COLUMNS:
+            xy, (y, yy) = (
+                product(response, features * weights[:, None]),
+                sum_each([weights * response, weights * response**2]),
+            )
+        else:
+            weighted = weights * response
+            y, yy, *columns = sum_each([weighted, weighted * response, *(weighted * column for column in features.T)])
+            xy = jnp.stack(columns)
+        return by_x._replace(y=y, xy=xy, yy=yy)
+
+
+def _design(problem: Problem) -> Problem:
+    return Problem(problem.fields | {"y": jnp.zeros(len(problem), problem.y.dtype)}, problem.key, problem.form)
 
 
 def exact_offsets(problem: Problem, origin: Array, level: Array) -> tuple[Double, Double]:
