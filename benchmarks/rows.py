@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
@@ -61,8 +62,6 @@ def least_squares(n, batch, peer):
 
 def memory_read():
     x, y = line(100, 100_000)
-    from concurrent.futures import ThreadPoolExecutor
-
     pool = ThreadPoolExecutor(2)
     return Case(
         fitted(x, y), lambda: ([0], list(pool.map(np.max, (x.view(np.int64), y.view(np.int64))))), tolerance=np.inf
@@ -99,6 +98,14 @@ def tall():
     x = rng.normal(size=(10**6, 20))
     y, design = x.sum(axis=1) + rng.normal(size=len(x)), np.c_[x, np.ones(len(x))]
     return Case(fitted(x, y), lambda: (np.linalg.lstsq(design, y)[0][:-1],))
+
+
+def tall_table():
+    import pandas as pd
+
+    x = rng.normal(size=(10**6, 8))
+    y, names = x.sum(axis=1) + rng.normal(size=len(x)), list("abcdefgh")
+    return Case(fitted(names, "y", data=pd.DataFrame(dict(zip(names, x.T, strict=True), y=y))), fitted(x, y))
 
 
 def regressions(shape, degree):
@@ -254,6 +261,7 @@ ROWS = {
     "long-numba": Row("the same", "a Numba loop", 1 / 1.5, partial(least_squares, 10**7, None, peers.numba_sums)),
     "small": Row("one line of 100 points", "`linregress`", 2, partial(least_squares, 100, None, stats.linregress)),
     "tall": Row("10⁶ rows, 20 features", "`numpy.linalg.lstsq`", 4, tall),
+    "tall-table": Row("10⁶ rows, 8 columns of pandas", "jaxfit on arrays", 1 / 1.3, tall_table),
     "regressions": Row("10,000 of 200 × 5", "batched NumPy", 2, partial(regressions, (10_000, 200, 5), 1)),
     "cubics": Row("10,000 of 200 points", "batched NumPy", 2, partial(regressions, (10_000, 200), 3)),
     "cubics-shared": Row("the same with one x", "NumPy, one matrix product", 2, partial(regressions, (1, 200), 3)),

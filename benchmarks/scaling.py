@@ -19,12 +19,11 @@ def points(*shape):
 
 
 def memory_map(n):
-    """Pages of the file that were already read count as resident before the fit begins."""
     with tempfile.TemporaryFile() as file:
-        x, y = np.memmap(file, float, "w+", shape=(2, n))
-    for start in range(0, n, 10**6):
-        x[start : start + 10**6], y[start : start + 10**6] = points(10**6)
-    return partial(jf.fit, x, y)
+        for column in points(10**6):
+            for _ in range(n // 10**6):
+                column.tofile(file)
+        return partial(jf.fit, *np.memmap(file, float, "r", shape=(2, n)))
 
 
 def stream(n):
@@ -50,7 +49,7 @@ LAYOUTS = {
     "groups of 100": (5 * 10**6, lambda n: partial(jf.fit, *points(n), groups=rng.integers(n // 100, size=n))),
     "uneven groups, `Huber`": (150_000, uneven),
     "windows of 250": (10**6, lambda n: partial(jf.fit, *points(n), window=250)),
-    "`numpy.memmap`": (10**7, memory_map),
+    "`numpy.memmap`": (2 * 10**7, memory_map),
     "`fit_stream`": (10**8, stream),
     "Dask cube": (2 * 10**7, dask_cube),
     "one dataset, `TheilSen`": (10**5, lambda n: partial(jf.fit, *points(n), jf.TheilSen())),

@@ -1,11 +1,14 @@
 """Timing and memory measurement shared by the benchmarks."""
 
+import os
 import platform
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+
+import jax
 
 
 def seconds(work: Callable[[], Any]) -> float:
@@ -41,12 +44,8 @@ def first_call(work: Callable[[], Any]) -> tuple[Any, float, float]:
 
 
 def machine() -> str:
-    import os
-
-    import jax
-
-    device = jax.devices()[0].device_kind
-    return f"{os.cpu_count()} cores, {platform.machine()}, {device}; Python {platform.python_version()}, JAX {jax.__version__}"
+    versions = f"Python {platform.python_version()}, JAX {jax.__version__}"
+    return f"{os.cpu_count()} cores, {platform.machine()}, {jax.devices()[0].device_kind}; {versions}"
 
 
 def table_row(*cells: object) -> None:

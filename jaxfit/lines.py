@@ -33,7 +33,7 @@ class Lines(NamedTuple):
 
         if np.ndim(self.count):
             raise ValueError("plot draws one scan; select it with Lines(*(field[i] for field in lines))")
-        return segments(*map(np.asarray, (points, self.labels, self.start, self.end)), ax=ax)
+        return segments(np.asarray(points), np.asarray(self.labels), np.asarray(self.start), np.asarray(self.end), ax)
 
 
 def find_lines(

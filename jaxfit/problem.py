@@ -166,14 +166,18 @@ class Summary(Protocol):
     def frame(self, sample: Problem) -> Any:
         """A reference near the points, from some of them."""
 
-    def reframe(self, estimate: Estimate) -> Any:
-        """A reference from the estimate of an earlier stage."""
-
     def sums(self, problem: Problem, frame: Any) -> Any: ...
 
     def add(self, left: Any, right: Any) -> Any: ...
 
     def finish(self, method: Any, form: Form, frame: Any, sums: Any) -> Estimate: ...
+
+
+class Refinement(Summary, Protocol):
+    """An additive summary that is not a method's first."""
+
+    def reframe(self, estimate: Estimate) -> Any:
+        """A reference from the estimate of the stage before."""
 
 
 @dataclass(frozen=True)
@@ -198,14 +202,21 @@ class Method:
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
 
+    @classmethod
+    @functools.cache
+    def _field_names(cls) -> tuple[list[str], list[str]]:
+        """Those of the leaves, and those of the static settings."""
+        specs = dataclasses.fields(cls)
+        return [spec.name for spec in specs if not spec.metadata], [spec.name for spec in specs if spec.metadata]
+
     def _flatten(self) -> tuple[list[Any], tuple]:
-        leaves, constants = _field_names(type(self))
+        leaves, constants = self._field_names()
         return [self.__dict__[name] for name in leaves], tuple([self.__dict__[name] for name in constants])
 
     @classmethod
     def _unflatten(cls, constants: tuple, leaves: list[Any]) -> "Method":
         method = object.__new__(cls)
-        for names, values in zip(_field_names(cls), (leaves, constants), strict=True):
+        for names, values in zip(cls._field_names(), (leaves, constants), strict=True):
             method.__dict__.update(zip(names, values, strict=True))
         return method
 
@@ -259,13 +270,6 @@ class Method:
     def _require_choice(self, name: str, *choices: str) -> None:
         if getattr(self, name) not in choices:
             raise ValueError(f"{type(self).__name__}: {name} must be one of {choices}; got {getattr(self, name)!r}")
-
-
-@functools.cache
-def _field_names(kind: type[Method]) -> tuple[list[str], list[str]]:
-    """Those of the leaves, and those of the static settings."""
-    specs = dataclasses.fields(kind)
-    return [spec.name for spec in specs if not spec.metadata], [spec.name for spec in specs if spec.metadata]
 
 
 def static(default: Any) -> Any:

@@ -73,7 +73,8 @@ def test_a_traced_batch_on_one_device_runs_in_chunks():
         import jax, jaxfit as jf, numpy as np
         x, y = jf.datasets.noisy_line(batch=20_000)
         program = jax.jit(lambda x, y: jf.fit(x, y, jf.Huber()).slope).lower(x, y).compile()
-        print(np.abs(program(x, y) - jf.fit(x, y, jf.Huber()).slope).max(), program.memory_analysis().temp_size_in_bytes)
+        print(np.abs(program(x, y) - jf.fit(x, y, jf.Huber()).slope).max())
+        print(program.memory_analysis().temp_size_in_bytes)
     """
     error, scratch = map(float, subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert error < 1e-3 and scratch < 4e6

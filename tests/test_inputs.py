@@ -166,6 +166,7 @@ def test_a_fit_imports_no_heavy_library_and_changes_no_setting():
         before = dict(jax.config.values)
         import jaxfit
         jaxfit.fit([1, 2, 3], [1, 2, 4]).slope_stderr
-        print({"pandas", "matplotlib", "sklearn", "xarray", "scipy.stats", "optax"} & set(sys.modules), before == jax.config.values)
+        heavy = {"pandas", "matplotlib", "sklearn", "xarray", "scipy.stats", "optax"}
+        print(heavy & set(sys.modules), before == jax.config.values)
     """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set() True\n"

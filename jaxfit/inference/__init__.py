@@ -25,7 +25,7 @@ def _joined(first: Array, rest: Array) -> Array:
 
 
 def dof(estimate: Estimate, form: Form) -> Array:
-    left = estimate.get("n_fitted", estimate["n_obs"]) - form.unknowns
+    left = estimate["n_fitted" if "n_fitted" in estimate else "n_obs"] - form.unknowns
     return namespace(left).maximum(left, 0)
 
 
@@ -90,7 +90,7 @@ def _features(estimate: Estimate, form: Form, x: Double) -> Array:
 
 
 def _rise(estimate: Estimate, features: Array) -> Array:
-    slopes = estimate.get("local_coef", estimate["coef"])
+    slopes = estimate["local_coef" if "local_coef" in estimate else "coef"]
     if slopes.shape[-1] == 1:
         return features[..., 0] * slopes[..., 0]
     return _matmul(features[..., None, :], slopes[..., None])[..., 0, 0]

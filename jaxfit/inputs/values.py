@@ -78,9 +78,8 @@ def as_values(name: str, given: Any, per: str) -> Values:
         raise KindError(f"{name} holds complex numbers; fit its real and imaginary parts separately")
     hint = "; to use it as a column's name, pass data=" if array.ndim == 0 else ""
     example = f", such as {array.flat[0].item()!r}" if kind in "US" and array.size else ""
-    raise KindError(
-        f"{name} must hold real numbers or dates, but it holds {'text' if kind in 'UST' else array.dtype}{example}{hint}"
-    )
+    found = "text" if kind in "UST" else array.dtype
+    raise KindError(f"{name} must hold real numbers or dates, but it holds {found}{example}{hint}")
 
 
 def _as_array(name: str, given: Any) -> Array:

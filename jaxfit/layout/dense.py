@@ -94,4 +94,4 @@ def _run_stage(job: Job, stage: Stage, rows: Rows, results: Results, chosen: np.
             results.write(place, packed, slice(done, done := done + size_of(part)))
 
     for _ in job.each(work, tasks, count * rows.n):
-        pass
+        rows.release()

@@ -16,7 +16,19 @@ from jaxfit.layout.long import point_tasks, points_as_rows, survey
 from jaxfit.layout.results import Packed, Results, pack
 from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array
-from jaxfit.problem import PER_POINT_RESULTS, RETRY, Data, Estimate, Fields, Form, Grouping, Method, Problem, Summary
+from jaxfit.problem import (
+    PER_POINT_RESULTS,
+    RETRY,
+    Data,
+    Estimate,
+    Fields,
+    Form,
+    Grouping,
+    Method,
+    Problem,
+    Refinement,
+    Summary,
+)
 
 SCATTER_BLOCK = 4096
 """Rows scattered at a time, so that their sums stay in cache."""
@@ -86,7 +98,7 @@ def _scatter_stages(job: Job, summaries: list[Summary], fields: Fields, grouping
     return results.packed.unpack()
 
 
-def _reframe(form: Form, summary: Summary, method: Method, key: Array, estimates: Estimate) -> Any:
+def _reframe(form: Form, summary: Refinement, method: Method, key: Array, estimates: Estimate) -> Any:
     return jax.vmap(summary.reframe)(estimates)
 
 

@@ -6,6 +6,7 @@ and everything else goes through an aligned buffer that each thread reuses.
 """
 
 import math
+import mmap
 import threading
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -41,7 +42,7 @@ def storable(values: np.ndarray, dtype: np.dtype) -> np.dtype:
     return values.dtype if values.dtype.kind == "m" or values.dtype == np.float32 else dtype
 
 
-def gap(dtype: np.dtype) -> object:
+def gap(dtype: np.dtype) -> Array:
     return np.timedelta64("NaT", "s") if dtype.kind == "m" else np.nan
 
 
@@ -144,6 +145,20 @@ class Rows:
         """Whether neighbours in memory are datasets rather than points, as in an image stack."""
         y = self.own.get("y")
         return y is not None and "y" not in self._unflattened and abs(y.strides[0]) < abs(y.strides[1])
+
+    def release(self) -> None:
+        """Unmap the pages of large memory-mapped files that have been read; the system still caches them."""
+        for values in self.own.values():
+            while isinstance(values.base, np.ndarray):
+                values = values.base
+            shared = isinstance(values, np.memmap) and values.mode != "c"  # a private map holds its own changes
+            if (
+                shared
+                and values.nbytes > 2**28
+                and isinstance(values.base, mmap.mmap)
+                and hasattr(mmap, "MADV_DONTNEED")
+            ):
+                values.base.madvise(mmap.MADV_DONTNEED)
 
     def in_place_tasks(self, capacity: int) -> tuple[list[Task], list[slice]]:
         """Tasks for the rows that can be passed in place, and the rows at both ends that cannot."""

@@ -73,6 +73,7 @@ def accumulate(job: Job, stage: Stage, rows: Rows, frame: Any, sums: Any = None)
         return job.call(_sums, (summary,), rows.load(task, 1), frame)
 
     for part in job.each(work, point_tasks(rows, job.chunk(stage)), rows.count):
+        rows.release()
         if sums is None:
             sums = part
         else:

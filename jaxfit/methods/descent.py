@@ -111,9 +111,9 @@ class Descent(Method):
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
         if self.init is not None and (self.init.coef.size, self.init.intercept.size) != (form.terms, 1):
             raise ValueError(f"init needs {form.terms} coefficients and one intercept; got {self.init}")
-        if self.init is not None and not form.intercept and isinstance(self.init.intercept, np.ndarray):
-            if self.init.intercept != 0:
-                raise ValueError("With intercept=False, the intercept of init must be 0")
+        known_start = self.init is not None and isinstance(self.init.intercept, np.ndarray)
+        if self.init is not None and known_start and not form.intercept and self.init.intercept != 0:
+            raise ValueError("With intercept=False, the intercept of init must be 0")
         # A chunk cannot be interrupted, so many steps make it smaller; so does a long history.
         steps = 0 if isinstance(self.steps, jax.Array) else int(self.steps)
         chunk = max(min(2**31 // max(steps, 2**16) // form.terms, 2**23 * n // (self.history + 1)), 1)
@@ -143,8 +143,8 @@ class State(NamedTuple):
 
 
 def _solve(method: Descent, problem: Problem, pointwise: bool = False) -> Estimate:
-    functions = [given and given.value for given in (method.loss, method.grad)]
-    land = Landscape(problem, *functions, standardize=method.standardize, pointwise=pointwise)
+    loss_function, grad = (given.value if given else None for given in (method.loss, method.grad))
+    land = Landscape(problem, loss_function, grad, standardize=method.standardize, pointwise=pointwise)
     start = land.start(method.init)
     state, converged = _descend(method, land, start, problem)
     loss = land.loss(state.line, land.everything)

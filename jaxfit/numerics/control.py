@@ -14,7 +14,7 @@ Inputs = TypeVar("Inputs")
 
 
 def only_if(needed: Array, work: Callable[[Inputs], Tree], inputs: Inputs, otherwise: Tree) -> Tree:
-    """`work(inputs)` if needed. Under `vmap` a `cond` always runs both branches; this runs only if some member needs it."""
+    """`work(inputs)` if needed. Under `vmap` a `cond` runs both branches; this runs only if a member needs it."""
 
     def once(state: tuple[Array, Tree]) -> tuple[Array, Tree]:
         # Tied to the loop's state, or XLA hoists the work out of the loop.

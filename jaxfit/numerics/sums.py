@@ -148,7 +148,7 @@ def moments(x: Array, y: Array, weights: Array, counted: Array | None = None) ->
 
 
 def double_gram(columns: Double) -> Double:
-    """`columns @ columns.T` for (k, n) entries up to one, with about 40 more bits than a float64 holds (16 for float32).
+    """`columns @ columns.T` for (k, n) entries up to one, with 40 more bits than a float64 holds (16 for float32).
 
     Ozaki's scheme: cut into slices so short that their products add up without rounding.
     """

@@ -92,7 +92,8 @@ def _dims(fit: "Fit") -> list:
 
 def keys(fit: "Fit", rows: np.ndarray | None = None) -> dict[str, np.ndarray]:
     """Columns that say which dataset each row is."""
-    context, columns = fit._context, {}
+    context = fit._context
+    columns: dict[str, Any] = {}
     positions = np.unravel_index(np.arange(fit.ok.size) if rows is None else rows, fit.shape) if fit.shape else ()
     for axis, (dim, along) in enumerate(zip(_dims(fit), positions, strict=True)):
         if context.groups is not None and axis == context.axis % len(fit.shape):

@@ -136,7 +136,7 @@ class FitValues:
     def status(self) -> Array:
         """A `Status` for a single NumPy dataset, otherwise an array of their values."""
         status = self._stored("status")
-        return Status(status) if isinstance(status, np.integer) else status
+        return Status(int(status)) if isinstance(status, np.integer) else status
 
     @property
     def ok(self) -> Array:

@@ -49,8 +49,8 @@ class Basis(NamedTuple):
     level: Array
     y_unit: Array
     weight_unit: Array
-    centre: Array | None = None
-    mix: Array | None = None
+    centre: Array = None
+    mix: Array = None
 
     @staticmethod
     def around(problem: Problem, origin: Array, level: Array) -> "Basis":

@@ -55,9 +55,6 @@ class ExactSums:
         reach = jnp.where(reach > 0, reach, jnp.where(origin == 0, 1, jnp.abs(origin) * epsilon(origin) ** 0.25))
         return Frame(origin, level, power_of_two_above(reach))
 
-    def reframe(self, estimate: Estimate) -> Frame:
-        return Frame(estimate["origin"], estimate["level"], jnp.ones_like(estimate["origin"]))
-
     def sums(self, problem: Problem, frame: Frame) -> Sums:
         dx, dy = exact_offsets(problem, frame.origin, frame.level)
         dx = dx.map(jnp.transpose)  # with the points last, the arithmetic vectorises

@@ -65,9 +65,6 @@ class FloatSums:
             return Frame(*mean_point(sample))
         return Frame(_first_number(sample.x), _first_number(sample.y))
 
-    def reframe(self, estimate: Estimate) -> Frame:
-        return Frame(estimate["origin"], estimate["level"])
-
     def sums(self, problem: Problem, frame: Frame) -> Moments:
         features = expand(problem.x_from(frame.origin), problem.form.degree)
         weights = problem.weights if problem.form.weighting else None

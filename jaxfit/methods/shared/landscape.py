@@ -119,7 +119,7 @@ class Landscape:
 
     def is_level(self, gradient: Line, tol: Array) -> Array:
         """In standard coordinates the gradient is twice the distance to the minimum, whatever the data's units."""
-        rounding = 16 * epsilon(gradient.coef)
+        rounding: Array = 16 * epsilon(gradient.coef)
         if not self._standardize:
             (gradient,) = jax.vjp(self._to_user, self._zero())[1](gradient)
             gradient = jax.tree.map(lambda part: part / self.typical_loss, gradient)

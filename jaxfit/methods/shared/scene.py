@@ -56,7 +56,7 @@ class Scene:
         fields, basis = self.problem.fields, self.basis
         x = jnp.abs(basis.origin / basis.x_unit) * ("x_low" not in fields) * self.problem.form.degree
         offsets = jnp.append(
-            jnp.resize(x, len(flat.vector) - 1), jnp.abs(basis.level / basis.y_unit) * ("y_low" not in fields)
+            jnp.broadcast_to(x, len(flat.vector) - 1), jnp.abs(basis.level / basis.y_unit) * ("y_low" not in fields)
         )
         offsets += 8 * jnp.append(jnp.broadcast_to(reach, len(offsets) - 1), 0)
         return 2 * epsilon(offsets) * product(jnp.abs(flat.vector), offsets) + blur(flat)

@@ -151,7 +151,7 @@ def _members(shape: Plane, cloud: Cloud, found: Found) -> Array:
 
 
 def _no_trend(shape: Plane, cloud: Cloud, found: Found) -> Array:
-    """Whether a third or more of the members lie where the line rises by less than its threshold. A cheap first test."""
+    """A cheap first test: whether half the members lie where the line rises by less than its threshold."""
     members, flat = _members(shape, cloud, found), found.structure.flat
     run = cloud.x[:, 0] * flat.vector[0]
     centres = run[jnp.argmax(members & (jnp.arange(len(run)) >= (jnp.arange(5) * cloud.size // 5)[:, None]), axis=1)]
@@ -160,7 +160,7 @@ def _no_trend(shape: Plane, cloud: Cloud, found: Found) -> Array:
 
 
 def _weigh(shape: Plane, scene: Scene, cloud: Cloud, pair: Found) -> tuple[Array, Array, Array, Cloud]:
-    """Whether the first of the pair may be a blob or a fill value; whether the second beats it; that value; the rest."""
+    """Whether the first may be a blob or a fill value; whether the second beats it; that value; the other points."""
     x, present = cloud.x[:, 0], cloud.y == cloud.y
 
     def describe(found: Found) -> tuple[Array, ...]:
