@@ -8,14 +8,14 @@ import jax
 import numpy as np
 
 from jaxfit import inputs, layout
-from jaxfit.inputs.tables import library_of
+from jaxfit.inputs import tables
 from jaxfit.inputs.values import KindError, as_key
 from jaxfit.methods.least_squares import LeastSquares
 from jaxfit.numerics.floats import namespace
 from jaxfit.problem import Estimate, Fields, Method
 from jaxfit.report import failures, text
 from jaxfit.result import Fit, in_place_of_samples
-from jaxfit.result.context import Context, Dimensions, Groups, Recipe
+from jaxfit.result.context import Context, Dimensions, Groups, Recipe, Rows
 from jaxfit.status import ConvergenceWarning, FitError, Status
 
 DEFAULT_METHOD = LeastSquares()
@@ -83,17 +83,19 @@ def fit(
         given, table=data, axis=axis, degree=degree, intercept=intercept, per=per, settings=(solver, key)
     )
     arrays = read.data
+    if groups is not None:
+        tables.check_same_order([data, y, groups])
     grouping, labels = (None, {}) if groups is None else inputs.read_groups(groups, read.source, arrays.n)
     if window is not None and (not isinstance(window, int | np.integer) or isinstance(window, bool) or window < 1):
         raise ValueError(f"window must be a whole number of points, one or more; got {window!r}")
     window = None if window is None else int(window)
 
     estimate = layout.solve(arrays, solver, key, grouping, window, progress)
-    context = Context(
-        arrays.form, type(method), read.axis, window, None, read.x_names, read.y_names, per, read.x_is_time
-    )
+    context = Context(arrays.form, type(method), read.axis, window, None, read.x_names, read.y_names, per, read.x_time)
     if data is not None or type(y) is not np.ndarray:
-        context = context._replace(library=library_of(y if data is None else data))
+        table = y if data is None else data
+        index = tables.index_of(table) if window and not arrays.batch else None
+        context = context._replace(library=tables.library_of(table), rows=None if index is None else Rows(index))
     if grouping is not None:
         needs_rows = "inliers" in estimate or window is not None
         context = context._replace(groups=Groups(labels, grouping.codes.copy() if needs_rows else None, arrays.n))

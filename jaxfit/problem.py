@@ -249,7 +249,7 @@ class Method:
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
         """The estimate again, from its own solution, by steps whose derivatives are those of the solution."""
         raise TypeError(
-            f"A {type(self).__name__} fit has no derivative with respect to its data. "
+            f"A {self._name} fit has no derivative with respect to its data. "
             "Use LeastSquares, Ransac, Huber, MM, Orthogonal or York, or wrap the data in jax.lax.stop_gradient."
         )
 
@@ -258,6 +258,11 @@ class Method:
         """A method whose estimate holds "bounds" at this level, if they do not follow from standard errors."""
         return None
 
+    @property
+    def _name(self) -> str:
+        """What the user called."""
+        return type(self).__name__
+
     def _require(self, name: str, holds: Callable[[Any], Any], expected: str) -> None:
         """Check a scalar setting, unless it is being traced."""
         value = getattr(self, name)
@@ -265,11 +270,11 @@ class Method:
             return
         number = np.asarray(value)
         if number.ndim or number.dtype.kind not in "iuf" or not holds(number):
-            raise ValueError(f"{type(self).__name__}: {name} must be {expected}; got {value!r}")
+            raise ValueError(f"{self._name}: {name} must be {expected}; got {value!r}")
 
     def _require_choice(self, name: str, *choices: str) -> None:
         if getattr(self, name) not in choices:
-            raise ValueError(f"{type(self).__name__}: {name} must be one of {choices}; got {getattr(self, name)!r}")
+            raise ValueError(f"{self._name}: {name} must be one of {choices}; got {getattr(self, name)!r}")
 
 
 def static(default: Any) -> Any:

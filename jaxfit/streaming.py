@@ -51,7 +51,7 @@ def fit_stream(
         for part in itertools.chain([first], parts):
             stream.add(part.data)
         estimate = stream.estimate()
-    names = {"x_names": first.x_names, "y_names": first.y_names, "per": per, "x_is_time": first.x_is_time}
+    names = {"x_names": first.x_names, "y_names": first.y_names, "per": per, "x_time": first.x_time}
     context = Context(form, type(method), **names)  # type: ignore[arg-type]
     report_outcome(estimate, context, {})
     return Fit(estimate, context)
@@ -78,7 +78,7 @@ def _read(chunks: Iterable[tuple], options: dict[str, Any]) -> Iterator[inputs.I
 def _describe(part: inputs.Input) -> str:
     features = part.data.form.features
     names = f" {part.x_names}" if features > 1 and part.x_names else ""
-    return f"{features} column{'s' * (features > 1)}{names} of {'dates' if part.x_is_time else 'numbers'}"
+    return f"{features} column{'s' * (features > 1)}{names} of {'dates' if part.x_time else 'numbers'}"
 
 
 def _read_one(chunk: Any, options: dict[str, Any]) -> inputs.Input:

@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import tempfile
 from pathlib import Path
 
 import jax
@@ -15,6 +16,17 @@ settings.register_profile(
     "quick", max_examples=12, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """The workers of one run share what they compile, through a private folder that the run removes."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 

@@ -30,6 +30,8 @@ METHODS = {
     "york": lambda x, y: (jf.York(0.1 * x, 0.2), {"sigma": 0.3 * y}),
 }
 DIFFERENTIABLE = ["least squares", "ransac", "huber", "mm", "orthogonal", "york"]
+# Halves the time to compile the programs that test how JAX transforms a fit; other tests cover the optimiser.
+QUICKLY = {"xla_backend_optimization_level": 0}
 seeds = st.integers(0, 2**32 - 1)
 
 
@@ -139,7 +141,9 @@ def test_windows(name):
 def test_jit_and_vmap(name):
     x, y = lines(6)
     y[1, :3], x[2], y[2] = np.nan, 4.0, 1.0
-    f = jax.jit(jax.vmap(lambda x, y: fit(name, x, y)))(jnp.asarray(x, np.float32), jnp.asarray(y, np.float32))
+    f = jax.jit(jax.vmap(lambda x, y: fit(name, x, y)), compiler_options=QUICKLY)(
+        jnp.asarray(x, np.float32), jnp.asarray(y, np.float32)
+    )
     assert f.slope.dtype == np.float32 and isinstance(f.slope, jax.Array)
     assert_same(f, fit(name, x, y), rtol=0.02 if name == "ransac auto" else 2e-3)
 
@@ -152,7 +156,7 @@ def test_sharded_equals_local(name, monkeypatch):
 
     def watched(*arguments):
         kernel = fresh(*arguments)
-        return lambda *leaves: calls.append(kernel.lower(*leaves).compile()) or calls[-1](*leaves)
+        return lambda *leaves: calls.append(kernel.lower(*leaves).compile(QUICKLY)) or calls[-1](*leaves)
 
     with jax.enable_x64(True), monkeypatch.context() as patch:
         sharding = NamedSharding(jax.make_mesh((8,), ("batch",)), PartitionSpec("batch"))
@@ -209,7 +213,7 @@ def test_derivatives(name):
                 jax.jit(jax.grad(outcome))(x, y)
         if name not in DIFFERENTIABLE:
             return
-        gradient = np.array(jax.jit(jax.grad(outcome, (0, 1)))(x, y))
+        gradient = np.array(jax.jit(jax.grad(outcome, (0, 1)), compiler_options=QUICKLY)(x, y))
     ahead, behind = (outcome(x + h * direction[0], y + h * direction[1]) for h in (1e-5, -1e-5))
     assert_allclose((gradient * direction).sum(), (ahead - behind) / 2e-5, rtol=2e-4)
     assert not gradient[:, 1].any() and not gradient[:, 0, 2].any()

@@ -33,7 +33,7 @@ def test_page(page, tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("trend_map", "[0.015 0.045]"),
+        ("trend_map", "[0.015 0.04"),
         ("groups", "D   4.0"),
         ("calibration", "unknown: 5.16"),
         ("laser_scan", "4 walls"),

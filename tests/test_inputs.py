@@ -92,6 +92,10 @@ def test_dates_in_every_spelling():
     assert_allclose(jf.fit(pd.to_timedelta(X, "min"), Y, per="hour").slope, SLOPE * 60)
     with pytest.raises(TypeError, match="plain numbers"):
         jf.fit(X, Y).predict(days)
+    with pytest.raises(TypeError, match="made on dates"):
+        jf.fit(days, Y).predict(datetime.timedelta(3))
+    with pytest.raises(TypeError, match="weights must hold plain numbers"):
+        jf.fit(days, Y, weights=days)
 
 
 @pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.Table])
@@ -126,6 +130,29 @@ def test_tables(kind):
 def test_series_in_another_order_are_refused():
     with pytest.raises(ValueError, match="different orders"):
         jf.fit(pd.Series(X), pd.Series(Y)[::-1])
+    table = pd.DataFrame({"x": X, "y": Y})
+    for option in ("weights", "groups"):
+        with pytest.raises(ValueError, match="different orders"):
+            jf.fit("x", "y", data=table, **{option: table.y[::-1]})
+    with pytest.raises(ValueError, match="different orders"):
+        jf.fit(X, Y).residuals(table.x, table.y[::-1])
+
+
+def test_windows_keep_the_pandas_index():
+    table = pd.DataFrame({"x": X, "y": Y}, index=list("edcba"))
+    f = jf.fit("x", "y", data=table, window=2)
+    assert f.to_frame().slope["a"] == f[3:].to_frame().slope["a"] == 2
+
+
+@pytest.mark.parametrize(("x", "y"), [(np.ones((5, 1)), Y), (X, np.ones((5, 1))), (X, [1])])
+def test_residuals_do_not_broadcast_points(x, y):
+    with pytest.raises(ValueError, match="must agree"):
+        jf.fit(X, Y).residuals(x, y)
+
+
+def test_values_that_float32_cannot_hold():
+    with pytest.raises(ValueError, match="out of range for float32"):
+        jf.fit(X, jnp.array(Y), weights=np.full(5, 1e-50))
 
 
 @pytest.fixture

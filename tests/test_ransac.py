@@ -78,9 +78,10 @@ class TestNoThreshold:
         f = jf.fit(x, np.round(y) if case == "rounded" else y, jf.Ransac())
         assert recovered(f, slope, 1e-9 if case == "exact" else 1.5) >= 0.95
 
-    @pytest.mark.parametrize(("n", "allowed"), [(25, 1.2), (200, 1.1)])
+    @pytest.mark.parametrize(("n", "allowed"), [(25, 1.2), (100, 1.1), (200, 1.1)])
     def test_costs_little_on_clean_data(self, n, allowed):
-        x, y = unit_noise(n, batch=1024)
+        x, y = unit_noise(batch=512)
+        y[:, n:] = np.nan
         f = jf.fit(x, y, jf.Ransac())
         assert f.ok.all() and coverage(f) >= 0.9
         assert np.linalg.norm(f.slope - 2) <= allowed * np.linalg.norm(jf.fit(x, y).slope - 2)

@@ -25,7 +25,7 @@ class Input(NamedTuple):
     """The sample axis of the user's y, counted from the end."""
     x_names: tuple[str, ...]
     y_names: tuple[str, ...]
-    x_is_time: bool
+    x_time: str
     device: Any
     """Where results go, if the input was JAX arrays that the host can read in place."""
     source: Source
@@ -42,13 +42,20 @@ def prepare(
     if is_labelled(y := given["y"]):
         sample = sample_dimension(given["x"], y, axis)
         source, axis = Source(source.table, y.dims, y.indexes, sample), y.dims.index(sample)
-    elif tables.library_of(y) == "pandas":
-        tables.check_same_order(list(given.values()))
+    elif table is not None or type(y) is not np.ndarray:
+        tables.check_same_order([table, *given.values()])
     named = {name: read(name, value, source, per) for name, value in given.items()}
     values = {name: one.values for name, one in named.items()}
     if table is not None and isinstance(y, list | tuple) and named["y"].names:
         values["y"] = values["y"]._replace(array=values["y"].array.T, low=None)
-    if per != "day" and not (values["x"].is_time or values["y"].is_time):
+    for name, one in values.items():  # a duration can be the error bar of a time
+        if (
+            one.time
+            and name not in ("x", "y")
+            and not (one.time == "durations" and values["x" if name == "sigma_x" else "y"].time)
+        ):
+            raise KindError(f"{name} must hold plain numbers here, not {one.time}")
+    if per != "day" and not (values["x"].time or values["y"].time):
         raise ValueError(f"per={per!r} is the unit of dates or durations, but x holds plain numbers")
 
     y_shape = values["y"].array.shape
@@ -68,7 +75,7 @@ def prepare(
     x_ticks, y_ticks = (values[name].ticks if fields[name].dtype.kind == "m" else 1.0 for name in "xy")
     form = Form(features, int(degree), bool(intercept), weighting, flat_x, (x_ticks, y_ticks))
     data = Data(fields, batch, y_shape[axis], form, dtype)
-    return Input(data, axis, named["x"].names, named["y"].names, values["x"].is_time, device, source, one_sigma)
+    return Input(data, axis, named["x"].names, named["y"].names, values["x"].time, device, source, one_sigma)
 
 
 def plain_line(x: Any, y: Any, method: Method, key: Array) -> Data | None:

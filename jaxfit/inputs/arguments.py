@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxfit.inputs import tables
 from jaxfit.inputs.dimensions import by_position, is_labelled
-from jaxfit.inputs.values import Values, as_values
+from jaxfit.inputs.values import KindError, Values, as_values
 
 
 class Source(NamedTuple):
@@ -50,6 +50,8 @@ def _are_names(given: Any, table: Any) -> bool | None:
     """False for one name, True for a list of them, None for values."""
     if isinstance(given, str):
         return False
+    if isinstance(given, int) and given in tables.names_of(table):
+        raise KindError(f"{given} could be a number or a column's name; pass the column itself, as data[{given}]")
     if isinstance(given, list | tuple) and given and all(isinstance(item, str) for item in given):
         known = tables.names_of(table)
         as_long_as_a_column = len(given) == len(tables.column(table, known[0]))
@@ -83,4 +85,4 @@ def _side_by_side(columns: list[Values]) -> Values:
     low = None
     if any(column.low is not None for column in columns):
         low = np.stack([np.zeros(len(high)) if column.low is None else column.low for column in columns]).T
-    return Values(high, 1.0, any(column.is_time for column in columns), low)
+    return Values(high, 1.0, max(column.time for column in columns), low)

@@ -42,5 +42,5 @@ def _numbers(variable: Any) -> Any:
     if data.dtype == object and data.size and hasattr(data.flat[0], "calendar"):
         import xarray
 
-        return xarray.CFTimeIndex(data.ravel()).asi8.view("m8[us]").reshape(data.shape)
+        return xarray.CFTimeIndex(data.ravel()).asi8.view("M8[us]").reshape(data.shape)
     return data

@@ -50,7 +50,7 @@ def encode(given: Any) -> Encoded:
         and len(set(map(type, given))) + any(isinstance(g, tuple) for g in given[:1]) > 1
     ):
         given = np.fromiter(given, object, len(given))  # NumPy would turn a NaN among text into "nan"
-    labels = np.asarray(given)
+    labels = np.atleast_1d(np.asarray(given))
     if labels.ndim != 1:
         raise ValueError(f"groups must hold one label for each point, but it has shape {labels.shape}")
     missing = np.ma.getmask(given)

@@ -25,7 +25,7 @@ def as_table(data: Any) -> Any:
         return data
     import narwhals as nw
 
-    if hasattr(data, "schema") and type(data).__name__ == "RecordBatch":
+    if type(data).__name__ == "RecordBatch":
         import pyarrow
 
         data = pyarrow.table(data)
@@ -86,9 +86,13 @@ def to_numpy(series: Any) -> np.ndarray:
     return series.to_numpy()  # type: ignore[no-any-return]
 
 
+def index_of(given: Any) -> Any:
+    return getattr(given, "index", None) if library_of(given) == "pandas" else None
+
+
 def check_same_order(arguments: Sequence[Any]) -> None:
     """Points are paired by position, so pandas objects that hold the same rows in another order are a mistake."""
-    indexes = [given.index for given in arguments if library_of(given) == "pandas" and hasattr(given, "index")]
+    indexes = [index for given in arguments if (index := index_of(given)) is not None]
     for index in indexes[1:]:
         first = indexes[0]
         if len(index) == len(first) and not index.equals(first) and index.isin(first).all() and first.isin(index).all():

@@ -29,7 +29,8 @@ class Values(NamedTuple):
     array: Array
     ticks: float = 1.0
     """Ticks per unit."""
-    is_time: bool = False
+    time: str = ""
+    """Either "dates" or "durations"; empty for plain numbers."""
     low: Array | None = None
     """What rounding to floats left over."""
 
@@ -51,10 +52,15 @@ class Values(NamedTuple):
             value = from_ticks(array, dtype=dtype)
             return Values(value.high, low=value.low)
         value = self.double()
-        with np.errstate(over="ignore", invalid="ignore"):
+        sizes, limits = np.abs(value.high[np.isfinite(value.high)]), np.finfo(dtype)
+        if sizes.size and (largest := float(sizes.max())) and not float(limits.tiny) <= largest <= float(limits.max):
+            raise ValueError(
+                f"Values of {largest:.3g} are out of range for {dtype} JAX arrays; rescale, or pass only NumPy"
+            )
+        with np.errstate(invalid="ignore"):
             high = value.high.astype(dtype)
             low = np.nan_to_num((value.high - high) + value.low, posinf=0, neginf=0).astype(dtype)
-        return Values(high, 1.0, self.is_time, low if low.any() else None)
+        return Values(high, 1.0, self.time, low if low.any() else None)
 
 
 def is_lazy(array: object) -> bool:
@@ -73,10 +79,10 @@ def as_values(name: str, given: Any, per: str) -> Values:
         unit, _ = np.datetime_data(array.dtype)
         unit = unit if unit in TICKS_PER_SECOND else "ns" if unit in ("ps", "fs", "as") else "s"
         ticks = array.astype(f"{kind}8[{unit}]", copy=False).view(TICKS)
-        return Values(ticks, float(SECONDS_PER[per] * TICKS_PER_SECOND[unit]), True)
+        return Values(ticks, float(SECONDS_PER[per] * TICKS_PER_SECOND[unit]), "dates" if kind == "M" else "durations")
     if kind == "c":
         raise KindError(f"{name} holds complex numbers; fit its real and imaginary parts separately")
-    hint = "; to use it as a column's name, pass data=" if array.ndim == 0 else ""
+    hint = "; convert dates with numpy.datetime64" + ", and pass data= with a column's name" * (array.ndim == 0)
     example = f", such as {array.flat[0].item()!r}" if kind in "US" and array.size else ""
     found = "text" if kind in "UST" else array.dtype
     raise KindError(f"{name} must hold real numbers or dates, but it holds {found}{example}{hint}")
@@ -125,7 +131,8 @@ def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
     else:
         for item in items:
             if not isinstance(item, numbers.Real | Decimal | np.bool_):
-                raise KindError(f"{name} must hold only real numbers or only dates, but it holds {item!r}")
+                hint = "; convert periods with .to_timestamp()" * hasattr(item, "to_timestamp")
+                raise KindError(f"{name} must hold only real numbers or only dates, but it holds {item!r}{hint}")
         whole = all(isinstance(item, numbers.Integral) and abs(int(item)) < 2**63 for item in items)
         present = np.array(items, np.int64 if whole else np.float64)
     result = np.zeros(array.shape, present.dtype)

@@ -99,6 +99,8 @@ class Descent(Method):
     history: int = static(0)
     """Room for this many losses."""
 
+    _name = "GradientDescent"
+
     @property
     def own_functions(self) -> list[Callable]:
         return [given.value for given in (self.loss, self.grad) if given and given.value is not mse_grad]

@@ -39,7 +39,7 @@ class Ransac(Method):
     max_hypotheses: int = 10_000
 
     remedies = {
-        Status.NO_CONSENSUS: "No line has inliers beyond the points that define it. Raise the threshold",
+        Status.NO_CONSENSUS: "No line has inliers beyond the points that define it. Add points, or a wider threshold",
         Status.NOT_CONVERGED: "max_hypotheses ran out before confidence was reached. Raise it, or the threshold",
     }
 

@@ -34,6 +34,8 @@ class Segments(Method):
     threshold: float | None = None
     max_lines: int = static(32)
 
+    _name = "find_lines"
+
     def __post_init__(self) -> None:
         if self.threshold is not None:
             self._require("threshold", lambda threshold: 0 < threshold < np.inf, "a positive number, or None")

@@ -32,7 +32,7 @@ class York(Method):
 
     >>> import jaxfit as jf
     >>> jf.fit([1, 2.1, 2.9, 4.2], [2.2, 4.1, 6.1, 8.3], jf.York(0.1), sigma=0.2).equation(3)
-    'y = 1.94 x + 0.227'
+    'y = 1.95 x + 0.214'
     """
 
     sigma_x: Any

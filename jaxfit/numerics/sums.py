@@ -1,5 +1,6 @@
 """Sums and cross products over points, shaped so that XLA reads the points once."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import combinations_with_replacement
 from typing import NamedTuple
@@ -21,6 +22,12 @@ def block_length(values: Array) -> int:
     return 2048 if values.dtype.itemsize == 8 else 256
 
 
+def _even_block(n: int, most: int) -> int:
+    """A block length that divides each device's share of n points, so that blocks move no data; else `most`."""
+    share = n // math.gcd(n, jax.device_count())
+    return next((length for length in range(most, most // 32, -1) if share % length == 0), most)
+
+
 def reduce_each(terms: Sequence[Array], starts: Sequence[float], operations: Sequence[Callable]) -> list[Array]:
     """Reduce each term along the last axis with its own operation, all in one pass."""
     if len(terms) == 1:  # XLA writes out the input of a lone reduction, but fuses that of a pair
@@ -39,6 +46,7 @@ def _sum_blocks(terms: Sequence[Array]) -> list[Array]:
     block = min(map(block_length, terms))
     if n <= block:
         return reduce_each(terms, [0] * len(terms), [lax.add] * len(terms))
+    block = _even_block(n, block)
     whole = n - n % block
     sums = _sum_blocks(_sum_blocks([term[..., :whole].reshape(*lead, -1, block) for term in terms]))
     if whole == n:
@@ -94,8 +102,8 @@ def cross(a: Array, b: Array) -> Array:
     if rows * columns <= 16 or n == 1 == min(rows, columns):
         sums = sum_each([a[:, i] * b[:, j] for i in range(rows) for j in range(columns)])
         return jnp.stack(sums).reshape(rows, columns)
-    block = block_length(a)
-    if n <= block or n % block or rows * columns > 32 * block:
+    block = _even_block(n, block_length(a))
+    if n <= block_length(a) or n % block or rows * columns > 32 * block:
         return jnp.matmul(a.T, b, precision=lax.Precision.HIGHEST)
     blocks = a.reshape(-1, block, rows), b.reshape(-1, block, columns)
     return jnp.einsum("bni,bnj->bij", *blocks, precision=lax.Precision.HIGHEST).sum(axis=0)
@@ -156,6 +164,7 @@ def double_gram(columns: Double) -> Double:
     block = block_length(columns.high)
     if n <= block:
         return _sliced_gram(columns)
+    block = _even_block(n, block)
     blocks = columns.map(lambda part: jnp.pad(part, ((0, 0), (0, -n % block))).reshape(k, -1, block).swapaxes(0, 1))
     zero = Double.of(jnp.zeros((k, k), columns.high.dtype))
     if k > 16:  # a Gram matrix per block would outgrow the data

@@ -91,8 +91,14 @@ class Fit(FitValues):
             raise ValueError("This fit has a line for each group: pass groups= to say which each row belongs to")
         points = Points(self._estimate, self._context, LINE, groups, data)
         at, observed = points.x(x), points.per_point("y", y)
-        if observed.high.ndim > max(at.high.ndim - 1, points.estimate["level"].ndim) and observed.high.shape[-1] == 1:
-            raise ValueError(f"y has shape {observed.high.shape}; for a column of values, pass y[..., 0]")
+        x_shape, y_shape = at.high.shape[:-1], observed.high.shape
+        same_points = (
+            x_shape == y_shape
+            if not self.shape
+            else x_shape[self._context.axis :][:1] == y_shape[self._context.axis :][:1]
+        )
+        if x_shape and y_shape and not same_points:
+            raise ValueError(f"x has points in the shape {x_shape} and y in the shape {y_shape}; they must agree")
         return self._derive(inference.residuals, at, observed, estimate=points.estimate)
 
     def interval(

@@ -44,6 +44,13 @@ class Recipe:
     window: int | None
 
 
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The pandas index of a windowed fit's rows."""
+
+    index: Any
+
+
 class Context(NamedTuple):
     form: Form
     method: type[Method]
@@ -54,10 +61,11 @@ class Context(NamedTuple):
     x_names: tuple[str, ...] = ()
     y_names: tuple[str, ...] = ()
     per: str = "day"
-    x_is_time: bool = False
+    x_time: str = ""
     library: str | None = None
     dimensions: Dimensions | None = None
     recipe: Recipe | None = None
+    rows: Rows | None = None
     gives_jax: bool = False
     """The input was JAX arrays that the host fitted. Values become JAX arrays when read, as each costs 30 µs."""
 

@@ -5,9 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxfit.numerics.floats import namespace
 from jaxfit.problem import Estimate
-from jaxfit.result.context import Context, Dimensions, Groups
+from jaxfit.result.context import Context, Dimensions, Groups, Rows
 
 
 def select(estimate: Estimate, context: Context, index: Any) -> tuple[Estimate, Context]:
@@ -28,7 +27,7 @@ def select(estimate: Estimate, context: Context, index: Any) -> tuple[Estimate, 
         if not (by_rows and name == "inliers")
     }
     rank = selected["status"].ndim
-    plain = context._replace(axis=max(context.axis, -1 - rank), window=None, groups=None, dimensions=None)
+    plain = context._replace(axis=max(context.axis, -1 - rank), window=None, groups=None, dimensions=None, rows=None)
     if not on_host:
         return selected, plain
     if context.dimensions is not None:
@@ -40,14 +39,14 @@ def select(estimate: Estimate, context: Context, index: Any) -> tuple[Estimate, 
     positions = np.asarray(np.broadcast_to(along, batch)[index])
     if by_rows and "inliers" in estimate and len(batch) == 1:
         assert context.groups is not None and context.groups.codes is not None
-        rows = np.flatnonzero(np.isin(context.groups.codes, positions))
-        selected["inliers"] = namespace(estimate["inliers"]).take(estimate["inliers"], rows)
+        selected["inliers"] = estimate["inliers"][np.flatnonzero(np.isin(context.groups.codes, positions))]
     moving = [axis - rank for axis in range(rank) if positions.strides[axis]]
     if len(moving) != 1:
         return selected, plain._replace(axis=-1)
     kept = positions[tuple(slice(None) if axis - rank == moving[0] else 0 for axis in range(rank))]
     groups = _groups(context.groups, kept) if by_rows and context.groups else None
-    return selected, plain._replace(axis=moving[0], window=context.window, groups=groups)
+    rows = context.rows and Rows(context.rows.index[kept])
+    return selected, plain._replace(axis=moving[0], window=context.window, groups=groups, rows=rows)
 
 
 def _groups(groups: Groups, kept: np.ndarray) -> Groups:

@@ -50,8 +50,8 @@ class Observations:
         if len(found.x_names) > 1 and found.x_names != context.x_names and set(found.x_names) == set(context.x_names):
             raise ValueError(f"x needs its columns in the order of the fit, {list(context.x_names)}")
         x_names, y_names = found.x_names or context.x_names, found.y_names or context.y_names
-        dates = found.x_is_time and holds_dates(columns_in("x", given["x"], found.source)[0][0])
-        self.x_axis = axis_of(x_names[0] if x_names else "x", found.x_is_time, dates, context.per)
+        dates = bool(found.x_time) and holds_dates(columns_in("x", given["x"], found.source)[0][0])
+        self.x_axis = axis_of(x_names[0] if x_names else "x", found.x_time, dates, context.per)
         self.y_name = y_names[0] if len(y_names) == 1 else "y"
 
     def __getitem__(self, index: tuple[int, ...]) -> Dataset:
@@ -100,8 +100,8 @@ def holds_dates(column: Any) -> bool:
     return isinstance(first, datetime.date | np.datetime64)
 
 
-def axis_of(name: str, is_time: bool, dates: bool, per: str) -> Axis:
-    return Axis(name, SECONDS_PER[per]) if dates else Axis(f"{name} ({per}s)" if is_time else name)
+def axis_of(name: str, time: str, dates: bool, per: str) -> Axis:
+    return Axis(name, SECONDS_PER[per]) if dates else Axis(f"{name} ({per}s)" if time else name)
 
 
 def positions(given: Any, name: str, per: str, data: Any = None) -> tuple[Axis, np.ndarray]:
@@ -110,5 +110,5 @@ def positions(given: Any, name: str, per: str, data: Any = None) -> tuple[Axis, 
     if is_labelled(given):
         source = Source(None, given.dims, {}, given.dims[0])
     values, names = read("x", given, source, per)
-    dates = values.is_time and holds_dates(columns_in("x", given, source)[0][0])
-    return axis_of(names[0] if names else name, values.is_time, dates, per), values.double().high
+    dates = bool(values.time) and holds_dates(columns_in("x", given, source)[0][0])
+    return axis_of(names[0] if names else name, values.time, dates, per), values.double().high

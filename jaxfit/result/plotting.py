@@ -183,7 +183,7 @@ def _slopes(fit: "Fit", x: Any, data: Any, level: float, ax: Any) -> Any:
     context, terms = fit._context, showing.terms(fit)
     names = [f"coefficient of {term}" for term in terms]
     if len(terms) == 1:
-        names = [f"slope per {context.per}" if context.x_is_time else "slope"]
+        names = [f"slope per {context.per}" if context.x_time else "slope"]
     if context.window is not None:
         total = len(names) * prod(fit.shape) // fit.shape[context.axis]
         total *= 1 if context.groups is None else len(fit.labels)

@@ -22,7 +22,7 @@ class Points:
     """Reads the arguments of `predict` and its kin. `estimate` broadcasts against all that has been read."""
 
     def __init__(self, estimate: Estimate, context: Context, names: tuple[str, ...], groups: Any, data: Any) -> None:
-        self._context = context
+        self._context, self._seen = context, [data, groups]
         self._shape = estimate["status"].shape
         self._axis, self._lined_up = context.axis, context.window is not None
         dims = context.dimensions
@@ -62,9 +62,12 @@ class Points:
         return self._line_up(name, self._read(name, given), 0)
 
     def _read(self, name: str, given: Any) -> Double:
+        if type(given) is not np.ndarray:
+            self._seen.append(given)
+            tables.check_same_order(self._seen)
         values = read(name, given, self._source, self._context.per).values
-        if name == "x" and values.is_time and not self._context.x_is_time:
-            raise KindError("x holds dates or durations, but the fit was made on plain numbers")
+        if name == "x" and values.time not in ("", self._context.x_time):
+            raise KindError(f"x holds {values.time}, but the fit was made on {self._context.x_time or 'plain numbers'}")
         level = self.estimate["level"]
         if not isinstance(level, jax.Array) and not isinstance(values.array, jax.core.Tracer):
             return values._replace(array=np.asarray(values.array)).double()
@@ -82,17 +85,16 @@ class Points:
             return value
         if not self._lined_up:
             self._add_sample_axis(shape)
+        given = shape
         if len(shape) == 1:
             shape += (1,) * (-1 - self._axis)
             value = value.map(lambda part: part.reshape(shape + part.shape[1:]) if part.ndim > tail else part)
         elif len(shape) != len(self._shape):
             shape = (-1,)
         if any(a != b and 1 not in (a, b) for a, b in zip(shape[::-1], self._shape[::-1], strict=False)) or -1 in shape:
-            wanted = tuple(
-                "n" if axis == self._axis % len(self._shape) and size == 1 else size
-                for axis, size in enumerate(self._shape)
-            )
-            raise ValueError(f"{name} has shape {value.high.shape}, which does not match the fit's points, {wanted}")
+            axis = self._axis % len(self._shape)
+            wanted = ", ".join("n" if (i, size) == (axis, 1) else str(size) for i, size in enumerate(self._shape))
+            raise ValueError(f"{name} has points in the shape {given}, which does not match the fit's ({wanted})")
         return value
 
     def _add_sample_axis(self, shape: tuple[int, ...]) -> None:

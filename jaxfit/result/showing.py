@@ -40,7 +40,8 @@ def equation(fit: "Fit", digits: int) -> Any:
         if "point" in fit._estimate and len(names) == 1 and np.isinf(coef[index][0]):
             return f"{names[0]} = {number(fit.point[index][0], digits)}"
         constant = intercept[index] if fit._context.form.intercept else None
-        return text.equation(y_name(fit), names, coef[index], constant, digits)
+        order = slice(None, None, -1 if fit._context.form.degree > 1 else 1)  # the highest power first
+        return text.equation(y_name(fit), names[order], coef[index][order], constant, digits)
 
     return np.array([one(index) for index in np.ndindex(fit.shape)]).reshape(fit.shape) if fit.shape else one(())
 
@@ -114,7 +115,8 @@ def keys(fit: "Fit", rows: np.ndarray | None = None) -> dict[str, np.ndarray]:
 
 def to_frame(fit: "Fit") -> Any:
     columns = tables.flat_columns(values(fit), len(fit.shape), terms(fit))
-    return tables.frame(keys(fit), columns, fit._context.library)
+    frame, rows = tables.frame(keys(fit), columns, fit._context.library), fit._context.rows
+    return frame if rows is None else frame.set_axis(rows.index)
 
 
 def to_xarray(fit: "Fit") -> Any:
@@ -123,7 +125,7 @@ def to_xarray(fit: "Fit") -> Any:
     if context.groups is not None and context.window is None:
         coords |= {name: (dims[context.axis], labels) for name, labels in context.groups.columns.items()}
     result = tables.dataset(values(fit), dims, coords, terms(fit))
-    result.attrs = {"method": context.method.__name__} | ({"per": context.per} if context.x_is_time else {})
+    result.attrs = {"method": context.method.__name__} | ({"per": context.per} if context.x_time else {})
     return result
 
 
@@ -165,7 +167,7 @@ def _batch_report(fit: "Fit") -> Report:
 def _report(fit: "Fit") -> Report:
     fit, context = on_host(fit), fit._context
     report = _batch_report(fit) if fit.shape else _single_report(fit)
-    if context.x_is_time:
+    if context.x_time:
         report.notes.append(f"Slopes are per {context.per}; dates count from 1970-01-01.")
     return report
 

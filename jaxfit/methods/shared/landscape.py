@@ -181,9 +181,9 @@ def _standard_basis(problem: Problem) -> tuple[Basis, Array, Array]:
         centre, mean = jnp.zeros_like(features[0]), 0.0
     deviation = jnp.sqrt(total(shares * (response - mean) ** 2))
     constant = deviation <= 4 * epsilon(deviation)
-    first = problem.y[jnp.argmax(problem.present)]
-    basis = basis._replace(level=jnp.where(constant & form.intercept, first, basis.level))
-    basis = basis._replace(y_unit=jnp.where(constant, jnp.maximum(jnp.abs(first), 1), basis.y_unit * deviation))
+    highest = jnp.where(problem.present, problem.y, -np.inf).max()
+    basis = basis._replace(level=jnp.where(constant & form.intercept, highest, basis.level))
+    basis = basis._replace(y_unit=jnp.where(constant, jnp.maximum(jnp.abs(highest), 1), basis.y_unit * deviation))
     spread = jnp.sqrt(product(shares, (features - centre) ** 2))
     varies = spread > 4 * epsilon(spread)
     spread = jnp.where(varies, spread, 1)

@@ -69,8 +69,10 @@ def regress(sums: Moments, intercept: bool, penalty: Array | None = None, pilot:
     With `pilot`, the sums are those of the residuals from these slopes, and the line returned is the correction.
     """
     m = sums.centred() if intercept else sums._replace(x=jnp.zeros_like(sums.x), y=jnp.zeros_like(sums.y))
-    root = inverse_root(m.xx if penalty is None else m.xx + penalty)
-    step = solve_with_root(root, m.xy if penalty is None or pilot is None else m.xy - product(penalty, pilot))
+    matrix = m.xx if penalty is None else m.xx + penalty
+    right = m.xy if penalty is None or pilot is None else m.xy - product(penalty, pilot)
+    root = inverse_root(matrix)
+    step = right / matrix[0] if len(right) == 1 else solve_with_root(root, right)  # one rounding, not four
     rss = m.yy - product(step, m.xy)
     if penalty is not None:
         rss -= product(step, product(penalty, step if pilot is None else pilot + step))
@@ -113,5 +115,6 @@ def assemble(
 ) -> Estimate:
     """An estimate from a line in x - origin. `others` holds at least status, n_obs, scale and r2."""
     raw = about_zero(form, origin, local) if raw is None else raw
+    raw = raw if form.intercept else raw._replace(intercept=jnp.zeros_like(raw.intercept))
     estimate = {"origin": origin, "level": local.intercept, **raw._asdict(), **errors._asdict(), **others}
     return estimate if form.degree == 1 else estimate | {"local_coef": local.coef}
