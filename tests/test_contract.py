@@ -29,7 +29,6 @@ METHODS = {
     "orthogonal": lambda x, y: (jf.Orthogonal(), {}),
     "york": lambda x, y: (jf.York(0.1 * x, 0.2), {"sigma": 0.3 * y}),
 }
-DIFFERENTIABLE = ["least squares", "ransac", "huber", "mm", "orthogonal", "york"]
 # Halves the time to compile the programs that test how JAX transforms a fit; other tests cover the optimiser.
 QUICKLY = {"xla_backend_optimization_level": 0}
 seeds = st.integers(0, 2**32 - 1)
@@ -148,6 +147,13 @@ def test_jit_and_vmap(name):
     assert_same(f, fit(name, x, y), rtol=0.02 if name == "ransac auto" else 2e-3)
 
 
+def each_method():
+    """For slow tests of code that does not depend on whether RANSAC was given its threshold."""
+    cases = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in METHODS if name != "ransac auto"]
+    return pytest.mark.parametrize("name", cases)
+
+
+@each_method()
 def test_sharded_equals_local(name, monkeypatch):
     from jaxfit.layout import compiling
 
@@ -198,6 +204,7 @@ def test_lowers_for_accelerators_in_full_precision(name):
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
 
 
+@each_method()
 def test_derivatives(name):
     x, y = lines(10)
     y[0, 2], y[1] = np.nan, np.nan
@@ -211,7 +218,6 @@ def test_derivatives(name):
         if name in ("descent", "theil-sen"):
             with pytest.raises(TypeError, match="no derivative"):
                 jax.jit(jax.grad(outcome))(x, y)
-        if name not in DIFFERENTIABLE:
             return
         gradient = np.array(jax.jit(jax.grad(outcome, (0, 1)), compiler_options=QUICKLY)(x, y))
     ahead, behind = (outcome(x + h * direction[0], y + h * direction[1]) for h in (1e-5, -1e-5))

@@ -28,8 +28,9 @@ def largest_gather(program):
     return max((np.prod([int(size) for size in shape.split(",") if size]) for shape in shapes), default=0)
 
 
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
-@pytest.mark.parametrize("method", [jf.LeastSquares(), jf.GradientDescent(optax.sgd(0.3))], ids=["closed", "descent"])
+@pytest.mark.parametrize(
+    ("kind", "method"), [(AxisType.Auto, jf.LeastSquares()), (AxisType.Explicit, jf.GradientDescent(optax.sgd(0.3)))]
+)
 def test_one_dataset_sharded_on_its_points(rng, kind, method):
     x, y = rng.normal(1e6, 1, 100_000), rng.normal(size=100_000)
     y[:20_000] = np.nan

@@ -65,7 +65,7 @@ def mann_kendall(x, y):
 
 
 class TestTheilSen:
-    @pytest.mark.parametrize("n", [30, 300])
+    @pytest.mark.parametrize("n", [29, 300])
     @pytest.mark.parametrize("kind", ["plain", "ties", "timestamps", "precise", "cauchy"])
     def test_equals_scipy(self, rng, n, kind):
         for size in (n, n + 1, n + 2):

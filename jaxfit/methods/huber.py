@@ -44,13 +44,14 @@ class Huber(Method):
         setting, intercept, solution = Setting(problem), problem.form.intercept, estimate["solution"]
         sizes = lax.stop_gradient(jnp.abs(setting.residuals(as_line(solution[:-1], intercept))))
         _, lower, upper = _median_size(setting, sizes, solution[-1] * NORMAL_MAD)
-        ends = [(sizes == end) & problem.present for end in (lower, jnp.where(problem.count % 2, lower, upper))]
-        middle = sum(end.astype(sizes.dtype) / (2 * end.sum().astype(sizes.dtype)) for end in ends)
+        # The nearest, not the equal: the compiler may round `sizes` differently each time it is used.
+        ends = jnp.stack([lower, jnp.where(problem.count % 2, lower, upper)])
+        middle = jnp.argmin(jnp.where(problem.present, jnp.abs(sizes - ends[:, None]), np.inf), axis=1)
 
         def equations(unknowns: Array) -> Array:
             residuals, scale = setting.residuals(as_line(unknowns[:-1], intercept)), unknowns[-1]
             pulls = setting.roots * jnp.clip(residuals, -self.k * scale, self.k * scale)
-            held = scale - (middle * jnp.abs(residuals)).sum() / NORMAL_MAD * (solution[-1] > setting.floor(solution))
+            held = scale - jnp.abs(residuals[middle]).mean() / NORMAL_MAD * (solution[-1] > setting.floor(solution))
             return jnp.append(product(pulls, with_constant(setting.features, intercept)), held)
 
         return _finish(self, setting, as_root_of(equations, solution), estimate["status"])

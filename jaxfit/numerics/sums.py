@@ -46,7 +46,8 @@ def _sum_blocks(terms: Sequence[Array]) -> list[Array]:
     block = min(map(block_length, terms))
     if n <= block:
         return reduce_each(terms, [0] * len(terms), [lax.add] * len(terms))
-    block = _even_block(n, block)
+    # Over a long series float32 errors share a sign, so its blocks are shorter still.
+    block = _even_block(n, block if block > 256 else 32)
     whole = n - n % block
     sums = _sum_blocks(_sum_blocks([term[..., :whole].reshape(*lead, -1, block) for term in terms]))
     if whole == n:
