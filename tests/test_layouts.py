@@ -53,6 +53,23 @@ def test_a_cube(rng, order):
     )
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_large_stack_in_place(rng, dtype):
+    stack = rng.normal(size=40 * 53_001 + 3).astype(dtype)[3:].reshape(40, -1)
+    stack[:6, ::1000] = np.nan
+    stack.flags.writeable = False
+    check(jf.fit(np.arange(40), stack, axis=0), np.arange(40.0), stack.T, 1e-8)
+
+
+def test_a_shared_design_with_and_without_gaps(rng):
+    x, y = 1e3 + np.arange(30.0), rng.normal(size=(50, 30))
+    x[4], y[7, 9] = np.nan, np.nan
+    f, each = jf.fit(x, y, degree=2), jf.fit(np.tile(x, (50, 1)), y, degree=2)
+    assert_allclose([f.coef, f.coef_stderr], [each.coef, each.coef_stderr], rtol=1e-9)
+    kept = ~np.isnan(x + y[0])
+    assert_allclose(f.coef[0, 1], np.polyfit(x[kept] - 1e3, y[0, kept], 2)[0])
+
+
 def test_partly_shared_x(rng):
     x, y = rng.normal(size=(3, 1, 10)), rng.normal(size=(3, 4, 10))
     check(jf.fit(x, y), x, y)

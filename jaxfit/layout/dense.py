@@ -4,14 +4,14 @@ import jax
 import numpy as np
 
 from jaxfit.layout.job import Job, ladder, padded
-from jaxfit.layout.loading import Piece, Rows, Task, load_dataset, size_of, split
+from jaxfit.layout.loading import Columns, Piece, Rows, Task, load_dataset, size_of, split
 from jaxfit.layout.long import solve_long
 from jaxfit.layout.results import Packed, Results, pack, pack_single
 from jaxfit.numerics.floats import Array
 from jaxfit.problem import RETRY, Estimate, Fields, Form, Method, Problem, Stage
 
 
-def _solve_rows(form: Form, stage: Stage, method: Method, key: Array, piece: Piece) -> Packed:
+def _solve_rows(form: Form, stage: Stage, method: Method, key: Array, piece: Piece | Columns) -> Packed:
     def solve(own: Fields) -> Estimate:
         return stage.solve(method, Problem.of(own | piece.shared, key, form))
 
@@ -74,7 +74,12 @@ def _run_stage(job: Job, stage: Stage, rows: Rows, results: Results, chosen: np.
     tasks: list[Task] = []
     # Rows in place compile for their exact length, which pays only for plenty of them and a kernel bound by memory.
     one_pass = chosen is None and stage.summary is not None and stage.summary.additive and count > 1
-    if one_pass and count * rows.n >= 2**21 and rows.contiguous:
+    plenty = one_pass and count * rows.n >= 2**21
+    stacked = plenty and count >= capacity and job.device.platform == "cpu" and rows.is_stack
+    if stacked:  # the last overlaps the one before
+        starts = (min(start, count - capacity) for start in range(0, count, capacity))
+        tasks, parts = [Task([slice(start, start + capacity)], capacity) for start in starts], []
+    elif plenty and rows.contiguous:
         tasks, parts = rows.in_place_tasks(capacity)
     elif one_pass and count > capacity:
         capacity = max(capacity // 2, 1)
@@ -88,7 +93,8 @@ def _run_stage(job: Job, stage: Stage, rows: Rows, results: Results, chosen: np.
     tasks = [Task(group, capacity) for group in groups] + tasks
 
     def work(task: Task) -> None:
-        packed, done = job.call(_solve_rows, (stage,), rows.load(task, length, transposed)), 0
+        piece = rows.columns(task.parts[0]) if stacked else rows.load(task, length, transposed)  # type: ignore[arg-type]
+        packed, done = job.call(_solve_rows, (stage,), piece), 0
         for part in task.parts:
             place = slice(part.start + shift, part.stop + shift) if isinstance(part, slice) else part + shift
             results.write(place, packed, slice(done, done := done + size_of(part)))

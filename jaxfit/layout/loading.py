@@ -14,6 +14,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax import lax
+from numpy.lib.stride_tricks import as_strided
 
 from jaxfit.numerics.floats import Array
 from jaxfit.problem import Data, Fields
@@ -90,6 +91,22 @@ class Piece:
         }
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Columns:
+    """Some columns of a whole stack y of shape (points, datasets), which is passed in place."""
+
+    flat: np.ndarray
+    start: np.ndarray
+    shared: Fields
+    shape: tuple[int, int] = field(metadata={"static": True})
+    width: int = field(metadata={"static": True})
+
+    def rows(self) -> Fields:
+        stack = self.flat[-math.prod(self.shape) :].reshape(self.shape)
+        return {"y": lax.dynamic_slice_in_dim(stack, self.start, self.width, axis=1).T}
+
+
 class Task(NamedTuple):
     parts: list[slice | np.ndarray]
     capacity: int
@@ -145,6 +162,25 @@ class Rows:
         """Whether neighbours in memory are datasets rather than points, as in an image stack."""
         y = self.own.get("y")
         return y is not None and "y" not in self._unflattened and abs(y.strides[0]) < abs(y.strides[1])
+
+    @property
+    def is_stack(self) -> bool:
+        """Whether the datasets are the columns of one contiguous y, and share all else."""
+        y = self.own.get("y")
+        if y is None or len(self.own) > 1 or not self.samples_first:
+            return False
+        if y.strides[1] % 2048 == 0:  # a column's points would evict one another from the cache
+            return False
+        return bool(y.flags.f_contiguous and y.flags.aligned and y.dtype == storable(y, self.dtype))
+
+    def columns(self, rows: slice) -> Columns:
+        stack = _numeric(self.own["y"].T)
+        lead = stack.ctypes.data % ALIGNMENT // stack.itemsize
+        # Start at the aligned element before the first. It shares that one's cache line, and is never read.
+        before = as_strided(stack.reshape(-1), (lead + 1,), (-stack.itemsize,))[-1:]
+        flat = as_strided(before, (lead + stack.size,), (stack.itemsize,), writeable=False)
+        shared = load_dataset(self.shared, self.n, self.dtype)
+        return Columns(flat, np.array(rows.start, np.int32), shared, stack.shape, size_of(rows))
 
     def release(self) -> None:
         """Unmap the pages of large memory-mapped files that have been read; the system still caches them."""
