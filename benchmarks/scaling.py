@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+import warnings
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,7 @@ from timing import first_call, machine, seconds, table_header, table_row
 
 import jaxfit as jf
 
+warnings.simplefilter("ignore", jf.ConvergenceWarning)
 rng = np.random.default_rng(0)
 
 

@@ -21,7 +21,7 @@ def measure(name: str) -> None:
     differences = np.abs(np.atleast_1d(ours[0])[: len(theirs)] - theirs) / np.maximum(np.abs(theirs), 1)
     if not (np.median(differences) if case.tolerance >= 1e-3 else differences.max()) <= case.tolerance:
         sys.exit(f"{name}: the answers differ by up to {differences.max():.3g}")
-    own_time, peer_time = in_turn([case.ours, case.peer])
+    own_time, peer_time = in_turn([case.ours, case.peer], pause=0.15)
     peer_time /= case.peer_share
     ratio = peer_time / own_time
     target = "" if row.target is None else f"{row.target:.3g}×" + " missed" * (ratio < row.target)

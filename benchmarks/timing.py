@@ -17,14 +17,14 @@ def seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def in_turn(works: Sequence[Callable[[], Any]], budget: float = 2.0) -> list[float]:
+def in_turn(works: Sequence[Callable[[], Any]], budget: float = 2.0, pause: float = 0.03) -> list[float]:
     """The median warm time of each, taking turns so that all meet the same machine. Quick work runs in bursts."""
     bursts = [max(1, min(200, int(0.03 / seconds(work)))) for work in works]
     times: list[list[float]] = [[] for _ in works]
     deadline = time.perf_counter() + budget
     while len(times[0]) < 3 or time.perf_counter() < deadline:
         for work, burst, taken in zip(works, bursts, times, strict=True):
-            time.sleep(0.03)  # lets the other library's threads stop spinning
+            time.sleep(pause)  # lets the other library's threads stop spinning
             taken.append(statistics.median(seconds(work) for _ in range(burst)))
     return [statistics.median(taken) for taken in times]
 

@@ -75,7 +75,7 @@ def _scatter_stages(job: Job, summaries: list[Summary], fields: Fields, grouping
     frames, _, _ = survey(job, summaries[0], points_as_rows(job, fields))
     # As durations, the codes are passed as the integers they are, and padding is out of range.
     rows = points_as_rows(job, fields | {"group": grouping.codes.astype(np.int64, copy=False).view("m8[s]")})
-    tasks = point_tasks(rows, max(2**19, slots))
+    tasks = point_tasks(rows, max(2**19, 4 * slots))
     packed = None
     for summary in summaries:
         if packed is not None:

@@ -11,7 +11,8 @@ from jaxfit.layout.results import Packed, pack_single
 from jaxfit.numerics.floats import Array
 from jaxfit.problem import RETRY, Data, Fields, Form, Method, Problem, Stage, Summary
 
-SAMPLE = 2048
+RUNS, RUN_LENGTH = 32, 64
+"""The sample is a few runs of points: scattered ones would page in the whole of a memory-mapped file."""
 
 
 def as_problem(form: Form, key: Array, piece: Piece) -> Problem:
@@ -55,9 +56,10 @@ def _finish(form: Form, summary: Summary, method: Method, key: Array, frame: Any
 
 def survey(job: Job, summary: Summary, rows: Rows) -> tuple[Any, bool, bool]:
     """A frame from points spread over the data; whether any was present; and whether they proved too hard."""
-    stride = -(-rows.count // SAMPLE)
-    for first in range(stride):
-        task = Task([np.arange(first, rows.count, stride)], SAMPLE)
+    stride = max(-(-rows.count // RUNS), RUN_LENGTH)
+    for first in range(0, stride, RUN_LENGTH):
+        points = (np.arange(first, rows.count, stride)[:, None] + np.arange(RUN_LENGTH)).ravel()
+        task = Task([points[points < rows.count]], RUNS * RUN_LENGTH)
         frame, count, hard = job.call(_survey, (summary,), rows.load(task, 1))
         if count or summary.self_checking:
             break
