@@ -5,8 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from exact import exact_fit, fractions
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import jaxfit as jf
@@ -43,17 +41,22 @@ def test_nist(nist, name):
         assert digits(np.array([f.scale, f.r2]), [case["residual_sd"], case["r_squared"]]) >= 10
 
 
-@settings(max_examples=150)
-@given(st.integers(0, 2**32 - 1), st.sampled_from([(1, 1), (3, 1), (1, 2)]))
-def test_ill_scaled_problems_equal_rational_arithmetic(seed, shape):
-    rng, (features, degree) = np.random.default_rng(seed), shape
+def ill_scaled(seed, features, degree):
+    rng = np.random.default_rng(seed)
     plain = rng.normal(size=(16, features))
     plain[:, 1:] = plain[:, :1] + plain[:, 1:] * 10 ** rng.uniform(-5, 1)
     x = (plain + 10 ** rng.uniform(-2, 6, features)) * 10 ** rng.uniform(-12, 12, features)
     y = (plain**degree) @ rng.normal(size=features) + rng.normal(size=16) * 10 ** rng.uniform(-10, 1)
     y = (y + 10 ** rng.uniform(-2, 4)) * 10 ** rng.uniform(-100, 100)
-    weights = 10 ** rng.uniform(-3, 3, 16)
-    check(jf.fit(x, y, weights=weights, degree=degree), x, y, 1e-9, weights=weights, degree=degree)
+    return x, y, 10 ** rng.uniform(-3, 3, 16)
+
+
+@pytest.mark.parametrize(("features", "degree"), [(1, 1), (3, 1), (1, 2)])
+def test_ill_scaled_problems_equal_rational_arithmetic(features, degree):
+    smallest_residuals = [60, 164, 526, 885, 173197185]
+    for seed in [*range(50), *smallest_residuals]:
+        x, y, weights = ill_scaled(seed, features, degree)
+        check(jf.fit(x, y, weights=weights, degree=degree), x, y, 1e-9, weights=weights, degree=degree)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from jax.sharding import NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -31,7 +29,7 @@ METHODS = {
 }
 # Halves the time to compile the programs that test how JAX transforms a fit; other tests cover the optimiser.
 QUICKLY = {"xla_backend_optimization_level": 0}
-seeds = st.integers(0, 2**32 - 1)
+each_seed = pytest.mark.parametrize("seed", range(100, 112))
 
 
 @pytest.fixture(params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in METHODS], scope="module")
@@ -62,7 +60,7 @@ def assert_same(a, b, rtol=1e-7):
     assert_allclose(numbers(a), numbers(b) if isinstance(b, jf.Fit) else [numbers(one) for one in b], rtol=rtol)
 
 
-@given(seeds)
+@each_seed
 def test_a_batch_equals_a_loop(name, seed):
     x, y = lines(seed)
     batch, loop = fit(name, x, y), [fit(name, *one) for one in zip(x, y, strict=True)]
@@ -73,10 +71,10 @@ def test_a_batch_equals_a_loop(name, seed):
     assert_same(fit(name, x.T, y.T, axis=0), batch)
 
 
-@given(seeds, st.sets(st.integers(0, N - 1), min_size=1, max_size=6))
-def test_a_gap_equals_a_deletion(name, seed, gaps):
+@each_seed
+def test_a_gap_equals_a_deletion(name, seed):
     (x,), (y,) = lines(seed, 1)
-    absent = np.isin(np.arange(N), list(gaps))
+    absent = np.random.default_rng(seed).permutation(N) <= seed % 6
     deleted = fit(name, x[~absent], y[~absent])
     assert_same(fit(name, np.where(absent, np.nan, x), np.where(absent, np.inf, y)), deleted)
     assert_same(fit(name, x, np.ma.array(y, mask=absent)), deleted)

@@ -13,7 +13,7 @@ from jaxfit.numerics.sums import FEW_COLUMNS, block_length, even_block, sum_each
 
 
 def double_gram(columns: Double) -> Double:
-    """`columns @ columns.T` for (k, n) entries up to one, with 40 more bits than a float64 holds (16 for float32).
+    """`columns @ columns.T` for (k, n) entries up to one, to the precision of a `Double`.
 
     Ozaki's scheme: cut into slices so short that their products add up without rounding.
     """
@@ -45,13 +45,21 @@ def _sliced_gram(columns: Double) -> Double:
         return pin(lax.round(value * steps, lax.RoundingMethod.TO_NEAREST_EVEN) * (1 / steps))
 
     first = rounded(columns.high, grid)
-    remainder = pin(columns.high - first)
-    second = rounded(remainder, grid * grid)
-    third = pin(remainder - second) + columns.low
-    # Each is half of a symmetric sum. The first two are exact; the third is so small that its rounding is harmless.
-    terms = [(first, first / 2)], [(first, second)], [(first, third), (second + third, (second + third) / 2)]
-    large, middle, small = (pin(_symmetric_products(pairs)) for pairs in terms)
-    return exact_sum(large, middle) + Double.of(small)
+    after_first = pin(columns.high - first)
+    second = rounded(after_first, grid**2)
+    after_second = pin(after_first - second)
+    third = rounded(after_second, grid**3)
+    rest = pin(after_second - third) + columns.low
+    tail = third + rest
+    # Each is half of a symmetric sum. The first three are exact; the last is so small that its rounding is harmless.
+    terms = (
+        [(first, first / 2)],
+        [(first, second)],
+        [(first, third), (second, second / 2)],
+        [(first, rest), (second + tail / 2, tail)],
+    )
+    large, middle, small, least = (pin(_symmetric_products(pairs)) for pairs in terms)
+    return exact_sum(large, middle) + exact_sum(small, least)
 
 
 def _symmetric_products(pairs: list[tuple[Array, Array]]) -> Array:

@@ -1,6 +1,6 @@
 """Least squares from sums of twice the working precision, for data that ordinary sums cannot resolve.
 
-With 29 digits in the Gram matrix, the normal equations are more accurate than QR in 16, and still need one pass.
+With 31 digits in the Gram matrix, the normal equations are more accurate than QR in 16, and still need one pass.
 """
 
 from dataclasses import dataclass
