@@ -192,9 +192,25 @@ class Stage:
     chunk: int = field(default=2**14, compare=False)
     """How many points to solve at once on a CPU."""
     summary: Summary | None = None
+    shortcut: bool = field(default=False, compare=False)
+    """The next stage gives the same answers. This one spares most data the compiling of code that it never runs."""
 
     def __hash__(self) -> int:
         return hash(type(self.summary) if self.summary else self.solve)  # quick, as every call takes it
+
+
+def with_shortcut(solve: Callable[[Any, Problem, bool], Estimate], chunk: int) -> tuple[Stage, Stage]:
+    """Stages for a solver that, unless it is `thorough`, leaves out the code for unusual data and says RETRY for it."""
+    return Stage(_Thoroughness(solve, False), chunk, shortcut=True), Stage(_Thoroughness(solve, True), chunk)
+
+
+@dataclass(frozen=True)
+class _Thoroughness:
+    solve: Callable[[Any, Problem, bool], Estimate]
+    thorough: bool
+
+    def __call__(self, method: Any, problem: Problem) -> Estimate:
+        return self.solve(method, problem, self.thorough)
 
 
 @dataclass(frozen=True, eq=False)

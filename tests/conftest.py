@@ -52,6 +52,14 @@ def classic():
     return load
 
 
+@pytest.fixture(scope="session")
+def laser_log():
+    """Points in metres, (scans, beams, 2), with NaN where a beam had no return."""
+    log = np.load(_reference("scans/intel.npz"))
+    ranges = np.where(log["millimetres"] > 0, log["millimetres"] / 1000, np.nan)
+    return ranges[..., None] * np.c_[np.cos(log["angles"]), np.sin(log["angles"])]
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(7)

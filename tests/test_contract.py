@@ -10,6 +10,7 @@ import optax
 import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose, assert_array_equal
+from ordinary import ordinary_kinds
 
 import jaxfit as jf
 
@@ -169,6 +170,31 @@ def test_sharded_equals_local(name, monkeypatch):
         assert f.slope.sharding.is_equivalent_to(sharding, 1)
     assert not re.search("all-gather|all-to-all|all-reduce|collective-permute", calls[0].as_text())
     assert_same(jax.tree.map(np.asarray, f)[:4], fit(name, x[:4], y[:4]))
+
+
+ORDINARY = ordinary_kinds()
+# Where most pairs of points have the same y, the median of their slopes is zero by definition.
+MOSTLY_TIED = {"0 and 1", "rare events", "drift under one step", "small counts", "a rare dummy"} | {
+    kind for kind in ORDINARY if "zero-inflated" in kind or "no trend" in kind
+}
+
+
+@pytest.mark.parametrize("kind", ORDINARY)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("ransac auto", "huber", "mm", "theil-sen")],
+)
+def test_does_no_harm_on_clean_data(name, kind):
+    x, y = ORDINARY[kind]
+    f, plain = fit(name, x, y), jf.fit(x, y)
+    assert f.ok.mean() >= 0.99
+    if name == "theil-sen" and kind in MOSTLY_TIED:
+        assert np.abs(f.slope).mean() <= np.abs(plain.slope).mean() + plain.slope.std()
+        return
+    apart = np.abs(f.slope - plain.slope)[f.ok] / plain.slope.std()
+    assert np.quantile(apart, 0.9) < (3 if name == "theil-sen" else 1.6)
+    if name != "theil-sen":
+        assert np.mean(f.slope_stderr == 0) <= 0.01 and 0.45 < np.nanmedian(f.slope_stderr) / plain.slope.std() < 1.6
 
 
 def test_other_numbers_and_lengths_do_not_compile(name, compilations):

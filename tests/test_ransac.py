@@ -1,4 +1,4 @@
-"""RANSAC with and without a threshold, and find_lines."""
+"""RANSAC with and without a threshold."""
 
 import numpy as np
 import pytest
@@ -31,11 +31,20 @@ class TestGivenThreshold:
         f = jf.fit(x, y, jf.Ransac(2.5))
         assert_array_equal(f.inliers, np.abs(f.residuals(x, y)) <= 2.5)
         plain = jf.fit(x[f.inliers], y[f.inliers])
-        assert_allclose(
-            [f.slope, f.intercept, f.slope_stderr, f.r2], [plain.slope, plain.intercept, plain.slope_stderr, plain.r2]
-        )
+        assert_allclose([f.slope, f.intercept, f.r2], [plain.slope, plain.intercept, plain.r2])
+        assert 1 < f.slope_stderr / plain.slope_stderr < 1.3
         assert (recovered(f), f.threshold, f.dof) == (1, 2.5, plain.dof)
         assert_allclose(jf.fit(x[y == y], y[y == y], jf.Ransac(2.5)).slope, f.slope, rtol=1e-12)
+
+    def test_with_no_point_near_the_edge_the_errors_are_those_of_least_squares(self):
+        x, y = with_outliers(unit_noise(batch=None), 0.4, "one-sided", reach=100)
+        f = jf.fit(x, y, jf.Ransac(8.0))
+        assert_allclose(f.cov, jf.fit(x[f.inliers], y[f.inliers]).cov)
+
+    @pytest.mark.parametrize("threshold", [1.5, 2.0, 3.0])
+    @pytest.mark.parametrize("share", [0, 0.4])
+    def test_a_narrow_band_still_covers(self, threshold, share):
+        assert coverage(jf.fit(*with_outliers(unit_noise(), share, reach=30), jf.Ransac(threshold))) >= 0.92
 
     def test_running_out_of_hypotheses(self):
         x, y = with_outliers(unit_noise(batch=None), 0.6, reach=50)
@@ -94,57 +103,22 @@ class TestNoThreshold:
             assert not inliers[np.array(expected["known_outliers"]["rows"]) - 1].any()
             assert inliers.mean() > 0.6
 
+    @pytest.mark.parametrize("kind", ["rising", "crossing zero", "three decades", "offset", "outliers"])
+    def test_noise_in_proportion_to_the_signal(self, rng, kind):
+        x, noise = rng.uniform(0, 10, (256, 200)), rng.normal(0, 0.05, (256, 200))
+        x = 10 ** (0.3 * x - 1) if kind == "three decades" else x
+        y = (2 * x - 10 * (kind == "crossing zero")) * (1 + noise) + 50 * (kind == "offset")
+        x, y = with_outliers((x, y), 0.15 * (kind == "outliers"), reach=30)
+        f = jf.fit(x, y, jf.Ransac())
+        assert coverage(f) >= 0.9 and f.inliers.mean() > (0.84 if kind == "outliers" else 0.98)
+
+    @pytest.mark.parametrize(("low", "high"), [(-50, 50), (5, 15)])
+    def test_a_burst_at_one_end_is_not_noise(self, rng, low, high):
+        x, y = unit_noise()
+        assert recovered(jf.fit(x, y + (x > 7) * rng.uniform(low, high, x.shape), jf.Ransac())) >= 0.95
+
     def test_cubic(self, rng):
         x = rng.uniform(1000, 1010, 120)
         curve = 0.2 * (x - 1005) ** 3
         y = np.where(np.arange(120) < 50, rng.uniform(-60, 60, 120), curve + rng.normal(size=120))
         assert np.abs(jf.fit(x, y, jf.Ransac(), degree=3).predict(x) - curve).max() < 1.5
-
-
-def rooms(rng, count=32, n=720):
-    """Scans of a 10 by 6 room from inside it, with 10% clutter."""
-    angles = np.linspace(0, 2 * np.pi, n, endpoint=False) + 0.01
-    beams, sensors = np.stack([np.cos(angles), np.sin(angles)], -1), rng.uniform(0.25, 0.75, (count, 1, 2)) * [10, 6]
-    ranges = (np.where(beams > 0, [10, 6] - sensors, -sensors) / beams).min(axis=-1, keepdims=True)
-    points = sensors + beams * ranges + rng.normal(0, 0.02, (count, n, 2))
-    return np.where(rng.random((count, n, 1)) < 0.1, rng.random((count, n, 2)) * [10, 6], points)
-
-
-class TestFindLines:
-    @pytest.mark.parametrize("threshold", [None, 0.06])
-    def test_four_walls_on_a_map(self, rng, threshold):
-        corner = np.array([5e5, 5e6])
-        scans = rooms(rng) + corner
-        scans[:, 5], scans[:, 400, 0] = np.nan, np.inf
-        found = jf.find_lines(scans, threshold)
-        assert (found.count == 4).all() and (found.labels[:, [5, 400]] == -1).all()
-        assert np.isnan(found.point[:, 4:]).all()
-        middles = (found.start + found.end)[:, :4] / 2 - corner
-        for wall in ([5, 0], [5, 6], [0, 3], [10, 3]):
-            assert np.linalg.norm(middles - wall, axis=-1).min(axis=1).max() < 0.3
-        assert np.abs(found.direction[:, :4]).max(axis=-1).min() > 0.9999
-        assert 0.86 < (found.labels >= 0).mean() < 0.92
-
-    @pytest.mark.parametrize("threshold", [None, 0.06])
-    def test_noise_has_no_lines(self, rng, threshold):
-        assert (jf.find_lines(rng.uniform(0, 10, (96, 720, 2)), threshold).count == 0).mean() >= 0.95
-
-    def test_a_doorway_splits_a_wall_in_space(self, rng):
-        t = np.r_[np.linspace(0, 3, 60), np.linspace(5, 7, 40)]
-        points = np.r_[np.outer(t, [0, 0.6, 0.8]) + rng.normal(0, 0.01, (100, 3)), rng.uniform(-3, 7, (20, 3))]
-        found = jf.find_lines(points)
-        assert found.count == 2 and list(np.bincount(found.labels + 1)) == [20, 60, 40]
-        assert str(found).startswith("Lines(count=2)") and str(found).endswith("40 points")
-        assert_allclose([found.start[1], found.end[1]], [[0, 3, 4], [0, 4.2, 5.6]], atol=0.03)
-
-    def test_a_sparse_wall_beyond_a_doorway(self, rng):
-        angles = np.radians(np.linspace(-135, 135, 720))
-        beams = np.c_[np.cos(angles), np.sin(angles)]
-        ranges = np.minimum(1 / np.abs(beams[:, 1]), np.where(beams[:, 0] > 0, 20 / beams[:, 0], np.inf))
-        scans = beams * (ranges + rng.normal(0, 0.01, (96, 720)))[..., None]
-        scans[(scans[..., 1] > 0) & (scans[..., 0] > 4) & (scans[..., 0] < 5)] = np.nan
-        assert (jf.find_lines(scans, 0.06).count == 4).mean() > 0.95
-
-    def test_wrong_shape(self):
-        with pytest.raises(ValueError, match="transpose"):
-            jf.find_lines(np.zeros((2, 50)))

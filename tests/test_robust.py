@@ -42,6 +42,30 @@ class TestHuber:
         f = jf.fit(x, np.where(np.arange(20) == 8, spike, level + slope * (x - x[0])), jf.Huber())
         assert (f.slope, f.predict(x[0]), f.scale) == approx((slope, level, 0), abs=1e-6)
 
+    @pytest.mark.parametrize("n", [3, 4, 5])
+    def test_a_few_evenly_spaced_points(self, rng, n):
+        y = np.where(np.arange(5) < n, rng.normal(size=(200, 5)), np.nan)
+        f = jf.fit(np.arange(5), y, jf.Huber())
+        assert f.ok.all() and (f.slope_stderr > 1e-6).all()
+        assert n > 3 or f.slope == approx((y[:, 2] - y[:, 0]) / 2)
+
+
+@pytest.mark.parametrize("method", [jf.Huber(), jf.MM()], ids=["huber", "mm"])
+class TestErrorBars:
+    @pytest.mark.parametrize(("share", "spread"), [(0, 1), (0.3, 5), (0.3, 30)])
+    def test_intervals_cover_with_outliers(self, rng, method, share, spread):
+        x = rng.uniform(0, 10, (512, 40))
+        y = 2 * x + rng.normal(size=x.shape) + (rng.random(x.shape) < share) * rng.normal(0, spread, x.shape)
+        low, high = jf.fit(x, y, method, sigma=1.0).conf_int()[:, 1].T
+        assert 0.9 <= np.mean((low < 2) & (high > 2)) <= 0.99
+
+    @pytest.mark.parametrize("pinned", [1, 2])
+    def test_tiny_ones_still_set_the_errors(self, rng, method, pinned):
+        x, sigma = rng.uniform(0, 10, (512, 40)), np.where(np.arange(40) < pinned, 1e-8, 1) * np.ones((512, 1))
+        y = 2 * x + rng.normal(0, sigma)
+        f, plain = jf.fit(x, y, method, sigma=sigma), jf.fit(x, y, sigma=sigma)
+        assert f.ok.mean() > 0.99 and 0.7 < np.nanmedian(f.slope_stderr / plain.slope_stderr) < 1.4
+
 
 class TestMM:
     @pytest.mark.parametrize("name", SETS)
@@ -172,6 +196,24 @@ class TestYork:
             best = angles[chi2(angles).argmin()]
             peer = optimize.minimize_scalar(chi2, bounds=(best - 2e-4, best + 2e-4), options={"xatol": 1e-12})
             assert jf.fit(x, y, jf.York(sx, rho), sigma=sy).chi2 == approx(peer.fun, rel=1e-8)
+
+    @pytest.mark.parametrize("tiny", [1e-7, 1e-12, 1e-100])
+    @pytest.mark.parametrize("exact_x", [True, False])
+    def test_points_with_tiny_error_bars_pin_the_line(self, rng, tiny, exact_x):
+        x = rng.uniform(0, 10, 10)
+        y, one, two = 2 * x + rng.normal(0, 0.3, 10), np.arange(10) == 4, np.arange(10) < 2
+
+        def pinned(points):
+            return jf.fit(
+                x, y, jf.York(np.where(points, 0 if exact_x else tiny, 0.1)), sigma=np.where(points, tiny, 0.2)
+            )
+
+        through = jf.fit((x - x[4])[~one], (y - y[4])[~one], jf.York(0.1), sigma=0.2, intercept=False)
+        f = pinned(one)
+        assert (f.slope, f.slope_stderr, f.chi2) == approx(
+            (through.slope, through.slope_stderr, through.chi2), rel=1e-9
+        )
+        assert pinned(two).slope == approx((y[1] - y[0]) / (x[1] - x[0]), rel=1e-9)
 
     @pytest.mark.parametrize(("sx", "sy", "rho"), [(-1, 1, 0), (0, 0, 0), (1, -1, 0), (1, 1, 1), (np.inf, 1, 0)])
     def test_meaningless_error_bars(self, sx, sy, rho):

@@ -125,7 +125,7 @@ def _solve_groups(solve: Callable, series: Fields, arrangement: list[Bucket], ch
 @jax.custom_jvp
 @usual_promotion()
 def _solve(method: Method, problem: Problem) -> Estimate:
-    first, *later = method.stages(problem.form, len(problem))
+    first, *later = (stage for stage in method.stages(problem.form, len(problem)) if not stage.shortcut)
     estimate = first.solve(method, problem)
     for stage in later:
         estimate = only_if(estimate["status"] == RETRY, partial(stage.solve, method), problem, estimate)

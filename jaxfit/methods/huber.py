@@ -7,18 +7,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.methods.search.geometry import Cloud, Graph
 from jaxfit.methods.shared.basis import Basis, mean_point
-from jaxfit.methods.shared.regression import regress, with_constant
-from jaxfit.methods.shared.residuals import NORMAL_MAD, as_line, as_vector, robust_estimate
+from jaxfit.methods.shared.regression import Errors, regress, with_constant
+from jaxfit.methods.shared.residuals import NORMAL_MAD, as_line, as_vector, robust_estimate, sandwich
+from jaxfit.methods.shared.tied_scale import MEstimate, allowing_for_ties
 from jaxfit.model import Line, predict
+from jaxfit.numerics.control import choose
 from jaxfit.numerics.floats import Array, epsilon, safe_sqrt
 from jaxfit.numerics.implicit import as_root_of
-from jaxfit.numerics.selection import array_probe, middle_pair
+from jaxfit.numerics.selection import array_probe, select
 from jaxfit.numerics.sums import moments, product, sum_each
-from jaxfit.problem import Estimate, Form, Method, Problem, Stage, first_failure
+from jaxfit.problem import RETRY, Estimate, Form, Method, Problem, Stage, first_failure, with_shortcut
 from jaxfit.status import Status
 
 MOST_STEPS = 2000
+LEAP_EVERY = 100
 
 
 @dataclass(frozen=True)
@@ -32,29 +36,34 @@ class Huber(Method):
 
     k: float = 1.345
 
-    remedies = {Status.NOT_CONVERGED: "The result is the last iterate. With this many outliers, use MM or Ransac"}
+    remedies = {
+        Status.NO_CONSENSUS: "The points near the fit do not determine every coefficient and its error. "
+        " Add points, or raise k",
+        Status.NOT_CONVERGED: "The result is the last iterate. With this many outliers, use MM or Ransac",
+    }
 
     def __post_init__(self) -> None:
         self._require("k", lambda k: 0 < k < np.inf, "a positive number")
 
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
-        return (Stage(_solve, 2**15 // form.unknowns),)
+        return with_shortcut(_solve, 2**15 // form.unknowns)
 
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
         setting, intercept, solution = Setting(problem), problem.form.intercept, estimate["solution"]
         sizes = lax.stop_gradient(jnp.abs(setting.residuals(as_line(solution[:-1], intercept))))
         _, lower, upper = _median_size(setting, sizes, solution[-1] * NORMAL_MAD)
         # The nearest, not the equal: the compiler may round `sizes` differently each time it is used.
-        ends = jnp.stack([lower, jnp.where(problem.count % 2, lower, upper)])
+        ends = jnp.stack([lower, jnp.where(_middle_rank(problem)[1], upper, lower)])
         middle = jnp.argmin(jnp.where(problem.present, jnp.abs(sizes - ends[:, None]), np.inf), axis=1)
 
         def equations(unknowns: Array) -> Array:
             residuals, scale = setting.residuals(as_line(unknowns[:-1], intercept)), unknowns[-1]
             pulls = setting.roots * jnp.clip(residuals, -self.k * scale, self.k * scale)
             held = scale - jnp.abs(residuals[middle]).mean() / NORMAL_MAD * (solution[-1] > setting.floor(solution))
+            held = jnp.where(estimate["tied"], scale - solution[-1], held)
             return jnp.append(product(pulls, with_constant(setting.features, intercept)), held)
 
-        return _finish(self, setting, as_root_of(equations, solution), estimate["status"])
+        return _finish(self, setting, as_root_of(equations, solution), estimate["tied"], estimate["status"])
 
 
 class Setting:
@@ -74,14 +83,31 @@ class Setting:
     def residuals(self, line: Line) -> Array:
         return (self.response - predict(line, self.features)) * self.roots
 
+    def cloud_of(self, problem: Problem) -> Cloud:
+        response = jnp.where(problem.present, self.basis.response(problem), np.nan)
+        weights = self.basis.weights(problem) if problem.form.weighting else None
+        return Cloud(self.basis.features(problem), response, weights)
+
     def floor(self, unknowns: Array) -> Array:
         """The scale of rounding errors, at which the fit counts as exact."""
         return 8 * epsilon(unknowns) * (jnp.abs(unknowns).sum() + self._finest)
 
 
+def _middle_rank(problem: Problem) -> tuple[Array, Array]:
+    """The rank of the median residual, and whether it is the mean of that and the next.
+
+    Any fit can make as many residuals vanish as it has unknowns, so the rank is always beyond those.
+    """
+    n, unknowns = problem.count, problem.form.unknowns
+    return jnp.minimum(jnp.maximum((n + 1) // 2, unknowns + 1), n), (n % 2 == 0) & (n > 2 * unknowns)
+
+
 def _median_size(setting: Setting, sizes: Array, guess: Array) -> tuple[Array, Array, Array]:
-    probe = array_probe(jnp.where(setting.problem.present, sizes, np.nan))
-    return middle_pair(probe, setting.problem.count, guess, 2 * guess)
+    """The median, and the two sizes around it."""
+    problem, (rank, between) = setting.problem, _middle_rank(setting.problem)
+    lower, upper = select(array_probe(jnp.where(problem.present, sizes, np.nan)), rank, problem.count, guess, 2 * guess)
+    upper = jnp.where(rank < problem.count, upper, lower)
+    return jnp.where(between, lower / 2 + upper / 2, lower), lower, upper
 
 
 class State(NamedTuple):
@@ -89,10 +115,11 @@ class State(NamedTuple):
     unknowns: Array
     scale: Array
     guess: Array
+    change: Array
     done: Array
 
 
-def _solve(method: Huber, problem: Problem) -> Estimate:
+def _solve(method: Huber, problem: Problem, thorough: bool) -> Estimate:
     setting, form = Setting(problem), problem.form
     status = first_failure(
         (problem.count < form.unknowns, Status.TOO_FEW_POINTS),
@@ -109,18 +136,36 @@ def _solve(method: Huber, problem: Problem) -> Estimate:
         weights = setting.roots**2 * jnp.where(sizes > method.k * scale, method.k * scale / sizes, 1)
         change = as_vector(regress(moments(setting.features, errors, weights), form.intercept).line, form.intercept)
         done = ~(jnp.abs(change).max() > jnp.maximum(1e-10 * scale, floor / 4))
-        return State(state.step + 1, state.unknowns + change, scale, lower / 2 + upper / 2, done)
+        # Where the changes shrink by a steady ratio near one, a leap goes to the sum of them all (Aitken).
+        ratio = product(change, state.change) / product(state.change, state.change)
+        leaps = (state.step % LEAP_EVERY == LEAP_EVERY - 1) & (ratio > 0) & ~done
+        stride = jnp.where(leaps, 1 / jnp.maximum(jnp.abs(1 - ratio), 1e-4), 1)
+        return State(state.step + 1, state.unknowns + stride * change, scale, lower / 2 + upper / 2, change, done)
 
     start = regress(moments(setting.features, setting.response, setting.roots**2), form.intercept).line
     guess = jnp.abs(setting.residuals(start)).sum() / problem.count.astype(problem.y.dtype)
-    first = State(jnp.zeros((), int), as_vector(start, form.intercept), guess, 0.85 * guess, status != 0)
+    unknowns = as_vector(start, form.intercept)
+    first = State(jnp.zeros((), int), unknowns, guess, 0.85 * guess, unknowns, status != 0)
     last = lax.while_loop(lambda state: ~state.done & (state.step < MOST_STEPS), reweight, first)
-    status = jnp.where(last.done, status, int(Status.NOT_CONVERGED))
-    unknowns = jnp.where(jnp.abs(last.unknowns) > 8 * setting.floor(last.unknowns), last.unknowns, 0)
-    return _finish(method, setting, jnp.append(unknowns, last.scale), status)
+    fit = allowing_for_ties(
+        MEstimate(Graph.flat(as_line(last.unknowns, form.intercept)), last.scale, last.done, jnp.asarray(False)),
+        problem.keeping(status == 0),
+        setting.cloud_of,
+        zero=-setting.basis.level / setting.basis.y_unit,
+        rounding=256 * setting.floor(last.unknowns),
+        weight=lambda squared: jnp.minimum(method.k / jnp.sqrt(squared), 1),
+        thorough=thorough,
+    )
+    status = jnp.where(fit.settled, status, int(Status.NOT_CONVERGED))
+    unknowns = as_vector(Graph.line(fit.flat), form.intercept)
+    unknowns = jnp.where(jnp.abs(unknowns) > 8 * setting.floor(unknowns), unknowns, 0)
+    solution = jnp.append(unknowns, fit.scale)
+    if thorough:
+        return _finish(method, setting, solution, fit.tied, status)
+    return _finish(method, setting, solution, False, jnp.where(fit.tied, RETRY, status))
 
 
-def _finish(method: Huber, setting: Setting, solution: Array, status: Array) -> Estimate:
+def _finish(method: Huber, setting: Setting, solution: Array, tied: Array, status: Array) -> Estimate:
     problem, form = setting.problem, setting.problem.form
     line, scale = as_line(solution[:-1], form.intercept), solution[-1]
     exact = scale <= 8 * setting.floor(solution)
@@ -133,6 +178,12 @@ def _finish(method: Huber, setting: Setting, solution: Array, status: Array) -> 
     factor = correction * safe_sqrt(pulls / jnp.maximum(n - form.unknowns, 1)) / share
     errors = regress(moments(setting.features, setting.response, setting.roots**2), form.intercept).errors
     errors = errors.times(jnp.where(exact, 1, factor))
+    if tied is not False:  # H1 takes all points to be equally noisy, which tied ones are not
+        design = with_constant(setting.features, form.intercept) * setting.roots[:, None]
+        pull_slopes = (central | ~tied).astype(scale.dtype)
+        _, covariance = sandwich(problem, design, jnp.clip(standard, -method.k, method.k), pull_slopes)
+        errors = choose(tied & ~exact, Errors.from_covariance(covariance, form.intercept), errors)
+    scale = jnp.where(exact, 0, scale)
     return robust_estimate(
-        problem, setting.basis, line, errors, jnp.where(exact, 0, scale), status=status, solution=solution
+        problem, setting.basis, line, errors, scale, status, solution=solution, tied=jnp.asarray(tied)
     )

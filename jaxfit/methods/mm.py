@@ -1,19 +1,21 @@
 """Yohai's MM-estimate."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax.numpy as jnp
-import numpy as np
 
-from jaxfit.methods.search.geometry import Graph, blur
+from jaxfit.methods.search.geometry import Cloud, Graph, blur
 from jaxfit.methods.search.least_scale import S_TUNING, closeness, least_scale, refine
+from jaxfit.methods.search.rare import exchange_lone_points
 from jaxfit.methods.search.scene import Scene, check_terms
-from jaxfit.methods.shared.regression import Errors, weighted_gram, with_constant
-from jaxfit.methods.shared.residuals import as_line, as_vector, robust_estimate
+from jaxfit.methods.shared.regression import Errors, with_constant
+from jaxfit.methods.shared.residuals import as_line, as_vector, robust_estimate, sandwich
+from jaxfit.methods.shared.tied_scale import MEstimate, allowing_for_ties
 from jaxfit.numerics.floats import Array
 from jaxfit.numerics.implicit import as_root_of
 from jaxfit.numerics.sums import product
-from jaxfit.problem import Estimate, Form, Method, Problem, Stage
+from jaxfit.problem import RETRY, Estimate, Form, Method, Problem, Stage, with_shortcut
 from jaxfit.status import Status
 
 M_TUNING = 4.685061
@@ -32,26 +34,31 @@ class MM(Method):
     'y = 2 x + 1'
     """
 
-    remedies = {Status.NOT_CONVERGED: "The result is the last iterate. With half the points outliers, use Ransac"}
+    remedies = {
+        Status.NO_CONSENSUS: "The points that are not outliers do not determine every coefficient and its error. "
+        "Add points, or drop the features that few of them have",
+        Status.NOT_CONVERGED: "The result is the last iterate. With half the points outliers, use Ransac",
+    }
 
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
         check_terms("MM", form)
-        return (Stage(_solve, max(min(2**13, 64 * n) // form.terms**2, 1)),)
+        return with_shortcut(_solve, max(min(2**13, 64 * n) // form.terms**2, 1))
 
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
         scene, k, exact = Scene(problem), problem.form.unknowns, estimate["scale"] == 0
         design, response = _standardised(scene)
-        reach = estimate["solution"][-1]
+        solution, held = estimate["solution"], exact | estimate["tied"]
 
         def equations(unknowns: Array) -> Array:
             start, final = (response - product(design, unknowns[i : i + k]) for i in (0, k))
             near = closeness(start**2, S_TUNING * unknowns[-1])
             loss = (1 - near**3).sum() - 0.5 * (problem.count - k).astype(near.dtype)
-            pulls = start * near**2, final * closeness(final**2, M_TUNING * unknowns[-1]) ** 2
-            held = jnp.where(exact, unknowns[-1] - reach, loss * reach)
-            return jnp.concatenate([*(product(pull, design) for pull in pulls), held[None]])
+            of_start = jnp.where(held, unknowns[:k] - solution[:k], product(start * near**2, design))
+            of_final = product(final * closeness(final**2, M_TUNING * unknowns[-1]) ** 2, design)
+            of_scale = jnp.where(held, unknowns[-1] - solution[-1], loss * solution[-1])
+            return jnp.concatenate([of_start, of_final, of_scale[None]])
 
-        return _finish(scene, as_root_of(equations, estimate["solution"]), exact, estimate["status"])
+        return _finish(scene, as_root_of(equations, solution), exact, estimate["tied"], estimate["status"])
 
 
 def _standardised(scene: Scene) -> tuple[Array, Array]:
@@ -63,23 +70,39 @@ def _standardised(scene: Scene) -> tuple[Array, Array]:
     ) * roots
 
 
-def _solve(method: MM, problem: Problem) -> Estimate:
-    scene, form = Scene(problem), problem.form
+def _solve(method: MM, problem: Problem, thorough: bool) -> Estimate:
+    scene, form = Scene(problem, thorough=thorough), problem.form
     shape, status = Graph(form.terms, form.intercept), scene.status()
     samples, kept = (256, 6) if form.terms == 1 else (min(512 * form.terms, 4096), 24)
     start = least_scale(shape, scene.sample.keeping(status == 0), problem.key, samples, kept, steps=50)
+    if form.terms > 1:
+        flat = exchange_lone_points(shape, scene.sample, start.flat, partial(_gain, scene.sample, start.scale))
+        start = start._replace(flat=flat)
     cloud = scene.cloud_of(problem)
     start = refine(shape, cloud, start, MOST_STEPS, 1e-9)
-    exact = start.scale <= 2 * blur(start.flat)
     final = refine(shape, cloud, start, MOST_STEPS, 1e-10, fixed_reach=M_TUNING)
-    lines = [as_vector(shape.line(fit.flat), form.intercept) for fit in (start, final)]
-    solution = jnp.concatenate([*lines, start.scale[None]])
-    status = jnp.where((status == 0) & ~jnp.isfinite(lines[1]).all(), int(Status.SINGULAR), status)
-    status = jnp.where((status == 0) & ~(start.settled & final.settled), int(Status.NOT_CONVERGED), status)
-    return _finish(scene, solution, exact, status)
+    fit = allowing_for_ties(
+        MEstimate(final.flat, start.scale, start.settled & final.settled, jnp.asarray(False)),
+        problem.keeping(status == 0),
+        scene.cloud_of,
+        zero=-scene.basis.level / scene.basis.y_unit,
+        rounding=scene.rounding(final.flat, 8.0),
+        weight=lambda squared: closeness(squared, M_TUNING) ** 2,
+        thorough=thorough,
+    )
+    lines = [as_vector(shape.line(flat), form.intercept) for flat in (start.flat, fit.flat)]
+    status = jnp.where((status == 0) & ~fit.settled, int(Status.NOT_CONVERGED), status)
+    if not thorough:
+        status = jnp.where(fit.tied | scene.incomplete, RETRY, status)
+    exact = fit.scale <= 2 * blur(fit.flat)
+    return _finish(scene, jnp.concatenate([*lines, fit.scale[None]]), exact, fit.tied, status)
 
 
-def _finish(scene: Scene, solution: Array, exact: Array, status: Array) -> Estimate:
+def _gain(cloud: Cloud, scale: Array, squared: Array) -> Array:
+    return closeness(squared if cloud.weights is None else squared * cloud.weights, M_TUNING * scale) ** 3
+
+
+def _finish(scene: Scene, solution: Array, exact: Array, tied: Array, status: Array) -> Estimate:
     problem, k, scale = scene.problem, scene.problem.form.unknowns, solution[-1]
     design, response = _standardised(scene)
     n = problem.count.astype(scale.dtype)
@@ -87,17 +110,14 @@ def _finish(scene: Scene, solution: Array, exact: Array, status: Array) -> Estim
 
     near_start, near = closeness(start**2, S_TUNING), closeness(final**2, M_TUNING)
     loss, loss_slope = 1 - near_start**3, 6 * start / S_TUNING**2 * near_start**2
-    pull, pull_slope = final * near**2, near * (5 * near - 4)
-    bread = jnp.linalg.inv(weighted_gram(design, pull_slope))
-    by_scale = product(bread, product(pull_slope * final, design)) / (loss_slope * start).sum()
+    pull, pull_slope = final * near**2, jnp.where(exact, near > 0, near * (5 * near - 4))
+    bread, at_held_scale = sandwich(problem, design, pull, pull_slope)
+    by_scale = product(bread, product(pull_slope * final, design)) / jnp.where(tied, 1, (loss_slope * start).sum())
     shared = jnp.outer(by_scale, product(bread, product(pull * loss, design)))
-    covariance = product(product(bread, weighted_gram(design, pull**2)), bread) - shared - shared.T
-    covariance += ((loss**2).sum() - n / 4) * jnp.outer(by_scale, by_scale)
-    covariance = jnp.where(exact, bread, covariance)
+    covariance = at_held_scale - shared - shared.T + ((loss**2).sum() - n / 4) * jnp.outer(by_scale, by_scale)
+    # The terms for the scale's own error can make a variance negative in a small sample.
+    covariance = jnp.where(tied | ~(jnp.diagonal(covariance) > 0).all(), at_held_scale, covariance)
+    errors = Errors.from_covariance(jnp.where(exact, bread, covariance), problem.form.intercept)
 
-    errors = Errors.from_covariance(covariance, problem.form.intercept)
-    errors = errors.times(jnp.where((jnp.diagonal(covariance) > 0).all(), 1, np.nan))
-    line = as_line(solution[k:-1], problem.form.intercept)
-    return robust_estimate(
-        problem, scene.basis, line, errors, jnp.where(exact, 0, scale), status=status, solution=solution
-    )
+    line, scale = as_line(solution[k:-1], problem.form.intercept), jnp.where(exact, 0, scale)
+    return robust_estimate(problem, scene.basis, line, errors, scale, status, solution=solution, tied=tied)

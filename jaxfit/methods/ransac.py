@@ -1,23 +1,27 @@
 """Random sample consensus."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxfit.methods.least_squares import LeastSquares
 from jaxfit.methods.orthogonal import Orthogonal, orthogonal_estimate
 from jaxfit.methods.search import consensus
 from jaxfit.methods.search.geometry import Cloud, Flat, Graph, Plane
-from jaxfit.methods.search.scene import Scene, check_terms
+from jaxfit.methods.search.least_scale import closeness
+from jaxfit.methods.search.rare import exchange_lone_points
+from jaxfit.methods.search.review import reviewed
+from jaxfit.methods.search.scene import Scene, check_terms, sample_size
 from jaxfit.methods.search.threshold import find_threshold
-from jaxfit.methods.shared.regression import Errors, explained, scatter
+from jaxfit.methods.search.widening import at_edge, for_crowded_edge, for_uneven_noise, say_of_edge
+from jaxfit.methods.shared.regression import Errors, explained, is_determined, is_sound, scatter
 from jaxfit.model import Line
 from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array, epsilon
-from jaxfit.numerics.sums import product, sum_each
-from jaxfit.problem import Estimate, Form, Method, Problem, Stage, first_failure, static
+from jaxfit.numerics.sums import count_of, product
+from jaxfit.problem import RETRY, Estimate, Form, Method, Problem, Stage, first_failure, static, with_shortcut
 from jaxfit.status import Status
 
 
@@ -39,7 +43,8 @@ class Ransac(Method):
     max_hypotheses: int = 10_000
 
     remedies = {
-        Status.NO_CONSENSUS: "No line has inliers beyond the points that define it. Add points, or a wider threshold",
+        Status.NO_CONSENSUS: "No fit has inliers that determine every coefficient, beyond the points that define it. "
+        "Add points, or a wider threshold",
         Status.NOT_CONVERGED: "max_hypotheses ran out before confidence was reached. Raise it, or the threshold",
     }
 
@@ -55,26 +60,31 @@ class Ransac(Method):
         if self.distance == "orthogonal":
             Orthogonal().stages(form, n)
         chunk = 2**15 if self.threshold is not None else 2**13
-        return (Stage(_solve, max(min(chunk, 256 * n) // form.terms**2, 1)),)
+        stages = with_shortcut(_solve, max(min(chunk, 256 * n) // form.terms**2, 1))
+        return stages if self.threshold is None or n > sample_size(form) else stages[1:]
 
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
         """The inliers stay the same under a small change, so this is the derivative of the fit to them."""
         inliers = problem.keeping(estimate["inliers"])
-        plain = Orthogonal() if self.distance == "orthogonal" else LeastSquares()
-        return _widened(plain.differentiable(inliers, estimate), estimate["widening"]) | {"n_obs": estimate["n_obs"]}
+        plain = (Orthogonal() if self.distance == "orthogonal" else LeastSquares()).differentiable(inliers, estimate)
+        return self._widened(inliers, plain, estimate["widening"]) | {"n_obs": estimate["n_obs"]}
+
+    def _widened(self, inliers: Problem, estimate: Estimate, factor: Array) -> Estimate:
+        if self.threshold is None:  # the band was made wide enough for the loudest noise
+            factor *= for_uneven_noise(inliers, estimate)
+        return estimate | {name: estimate[name] * factor for name in Errors._fields}
 
 
-def _widened(estimate: Estimate, factor: Array) -> Estimate:
-    return estimate | {name: estimate[name] * factor for name in Errors._fields}
-
-
-def _solve(method: Ransac, problem: Problem) -> Estimate:
+def _solve(method: Ransac, problem: Problem, thorough: bool) -> Estimate:
     form, orthogonal = problem.form, method.distance == "orthogonal"
-    scene, shape = Scene(problem, orthogonal), (Plane if orthogonal else Graph)(form.terms, form.intercept)
-    status = scene.status()
+    scene, shape = Scene(problem, orthogonal, thorough), (Plane if orthogonal else Graph)(form.terms, form.intercept)
+    status, unusual = scene.status(), scene.incomplete
     sample, most = scene.sample.keeping(status == 0), jnp.where(status == 0, method.max_hypotheses, 0)
     if method.threshold is None:
-        (flat, *_), threshold, wanted, fill = find_threshold(shape, scene, sample, method.confidence, most)
+        search = partial(find_threshold, shape, scene, confidence=method.confidence, most=most, thorough=thorough)
+        found, fill = reviewed(shape, scene, sample, search, thorough)
+        flat, threshold, wanted = found.structure.flat, found.threshold, found.wanted
+        unusual |= found.doubtful & (status == 0)
     else:
         threshold = method.threshold / scene.basis.y_unit
         threshold = jnp.clip(threshold, *(float(jnp.finfo(threshold.dtype).max) ** power for power in (-0.4, 0.4)))
@@ -83,44 +93,41 @@ def _solve(method: Ransac, problem: Problem) -> Estimate:
             inliers = consensus.count_within(shape.squared_distances(sample, take(best, 0)), threshold)
             return consensus.needed(shape, inliers, sample.size, method.confidence)
 
-        found = consensus.search(shape, sample, problem.key, threshold[None], wanted_for, most)
-        flat, wanted, fill = take(found.best, 0), found.wanted, None
+        best = consensus.search(shape, sample, problem.key, threshold[None], wanted_for, most)
+        flat, wanted, fill = take(best.best, 0), best.wanted, None
 
     def points_of(cloud: Cloud) -> Cloud:
         return cloud if fill is None else cloud.keeping(cloud.y != fill)
 
     reach = threshold * (1 + 64 * epsilon(threshold))  # a point exactly at the threshold stays in
     flat = consensus.settle(shape, lambda: points_of(sample), flat, reach)
-    if len(sample.y) < len(problem):
+    if isinstance(shape, Graph) and form.terms > 1:
+        flat = exchange_lone_points(shape, points_of(sample), flat, partial(closeness, reach=reach))
+    if len(sample.y) < len(problem) or form.terms > 1:
         flat = consensus.settle(shape, lambda: points_of(scene.cloud_of(problem)), flat, reach)
     squared = shape.squared_distances(points_of(scene.cloud_of(problem)), flat)
-    inliers = squared <= reach**2
+    inliers, edge = squared <= reach**2, at_edge(squared, threshold)
     if isinstance(shape, Graph):
         estimate = _vertical_estimate(shape, scene, flat, inliers)
     else:
         estimate = orthogonal_estimate(problem.keeping(inliers))
 
     fitted = estimate["n_obs"]
-    widening = jnp.ones_like(threshold) if method.threshold is not None else _widening(squared, threshold, fitted)
+    widening = for_crowded_edge(count_of(edge).astype(threshold.dtype) / fitted.astype(threshold.dtype))
+    if method.threshold is None:
+        widening = jnp.fmax(widening, for_crowded_edge(say_of_edge(problem, estimate, inliers, edge)))
     outcome = first_failure(
-        (fitted <= shape.sample_size, Status.NO_CONSENSUS),
-        (estimate["status"] != 0, Status.SINGULAR),
+        ((fitted <= shape.sample_size) | (estimate["status"] != 0), Status.NO_CONSENSUS),
         (wanted > method.max_hypotheses, Status.NOT_CONVERGED),
     )
-    return _widened(estimate, widening) | {
-        "status": jnp.where(status == 0, outcome, status),
+    return method._widened(problem.keeping(inliers), estimate, widening) | {
+        "status": jnp.where(unusual & (not thorough), RETRY, jnp.where(status == 0, outcome, status)),
         "n_obs": problem.count,
         "n_fitted": fitted,
         "inliers": inliers,
         "threshold": threshold * scene.basis.y_unit if method.threshold is None else method.threshold,
         "widening": widening,
     }
-
-
-def _widening(squared: Array, threshold: Array, fitted: Array) -> Array:
-    """Outliers inside the band follow the line and so do not hold it. As many lie in an equal band just outside."""
-    (beside,) = sum_each([((squared > threshold**2) & (squared <= 4 * threshold**2)).astype(threshold.dtype)])
-    return lax.reciprocal(jnp.maximum(1 - beside / fitted.astype(beside.dtype), 0.4))
 
 
 def _vertical_estimate(shape: Graph, scene: Scene, flat: Flat, inliers: Array) -> Estimate:
@@ -131,8 +138,10 @@ def _vertical_estimate(shape: Graph, scene: Scene, flat: Flat, inliers: Array) -
     line = Line(pilot.coef + fit.line.coef, pilot.intercept + (fit.line.intercept - product(shift, fit.line.coef)))
     scale = scatter(fit.rss, sums.count - shape.sample_size)
     errors = fit.errors._replace(tilt=fit.errors.tilt - product(shift, fit.errors.root))
-    collinearity = (jnp.diagonal(sums.xx) * (fit.errors.root**2).sum(axis=1)).max()
-    status = first_failure((~(collinearity < 0.01 / epsilon(scale)), Status.SINGULAR))
     errors = errors.times(basis.noise_level(problem, scale))
+    sound = is_determined(jnp.diagonal(sums.xx), fit.errors.root) & is_sound(
+        line, errors, scale, sums.count > shape.sample_size
+    )
+    status = first_failure((~sound, Status.NO_CONSENSUS))
     estimate = basis.estimate(problem, line, errors, scale=scale, r2=explained(fit.rss, fit.tss), status=status)
     return estimate | {"n_obs": sums.count.astype(int)}

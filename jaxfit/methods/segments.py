@@ -1,4 +1,4 @@
-"""All the straight segments in a cloud: find the most significant, take its points out, and repeat."""
+"""All the straight segments in a cloud: sow seeds, grow the most promising, take its points out, and repeat."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,25 +8,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.methods.search import consensus
-from jaxfit.methods.search.geometry import Flat, Ray, along
-from jaxfit.methods.search.noise import fit_noise, threshold_of
+from jaxfit.methods.scan.contrast import best_band
+from jaxfit.methods.scan.growth import Growth, Segment, beside, deviation, grow, members_of
+from jaxfit.methods.scan.seeds import Seeds, sow
+from jaxfit.methods.scan.widths import Widths
+from jaxfit.methods.search.consensus import log_sample_count
+from jaxfit.methods.search.geometry import Cloud, Flat, Ray, along
 from jaxfit.methods.search.scene import Scene
-from jaxfit.methods.shared.sampling import positions_by_rank, stratified
-from jaxfit.numerics.control import choose, take
-from jaxfit.numerics.floats import Array, epsilon
-from jaxfit.numerics.selection import from_keys, median, to_keys
-from jaxfit.numerics.sums import sum_each
+from jaxfit.methods.shared.ties import distinct_share
+from jaxfit.numerics.control import choose, only_if, take
+from jaxfit.numerics.floats import Array
 from jaxfit.problem import Estimate, Form, Method, Problem, Stage, static
 
-LADDER = (0.1, 0.04, 0.016, 0.006, 0.0025)
-"""Half-widths of the bands tried, relative to the radius of the points still free."""
-FLANKS = (8, 32)
-"""A band is judged against ones this many times as wide. Clutter puts at most twice its share inside: at its edge."""
 SLENDERNESS = 6
 """A segment is at least this many thresholds long; anything stubbier is a blob."""
+FULLEST = 0.46
+"""The largest deviation of a segment, over its threshold. A slice of something wider has 0.58."""
+PROMISING = 0.4
+"""A seed is grown if it has this share of the surprise that a segment needs."""
 SPARE_ATTEMPTS = 8
-FREE, DISCARDED = -1, -2
+"""New seeds are sown when this many in a row have grown into nothing."""
+POINTS_PER_SOWING, SPARE_SOWINGS = 64, 16
+"""The search ends after a fruitless sowing, and one more for this many untried points, up to this many more."""
+CLUTTER = -1
 
 
 @dataclass(frozen=True)
@@ -42,145 +46,138 @@ class Segments(Method):
         self._require("max_lines", lambda most: 1 <= most <= 10_000 and most % 1 == 0, "a whole number, 1 to 10,000")
 
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
-        return (Stage(_solve, min(2**14, 32 * n)),)
-
-
-class Found(NamedTuple):
-    """The segments so far, with their ends as distances along them."""
-
-    flats: Flat
-    ends: Array
-    thresholds: Array
+        return (Stage(_solve, min(2**13, 8 * n)),)
 
 
 class State(NamedTuple):
-    attempt: Array
+    found: Segment
+    surprises: Array
     count: Array  # type: ignore[assignment]
-    labels: Array
-    found: Found
-    more: Array
+    free: Array
+    untried: Array
+    """Free points that were in no failed attempt, and so may start a seed."""
+    sowings: Array
+    failed_attempts: Array
+    failed_sowings: Array
 
 
 class Finder:
     def __init__(self, method: Segments, problem: Problem) -> None:
         problem = problem.keeping(problem.finite)
-        self.scene, self.shape, self.key = Scene(problem, isotropic=True), Ray(problem.form.features), problem.key
-        self.cloud, self.present = self.scene.cloud_of(problem), problem.present
-        self.given = None if method.threshold is None else method.threshold / self.scene.basis.y_unit
-        self.bar = consensus.log_sample_count(self.shape, problem.count.astype(problem.y.dtype)) + 1
-        basis = self.scene.basis
-        self.floor = epsilon(self.bar) * (2 * jnp.abs(jnp.append(basis.origin, basis.level)).sum() / basis.y_unit + 64)
+        self.scene = Scene(problem, isotropic=True, thorough=False)
+        self.shape, self.key = Ray(problem.form.features), problem.key
+        self.all_points, self.most = self.scene.cloud_of(problem), int(method.max_lines)
+        repeats = distinct_share(self.scene.sample.x, self.scene.sample.y) < 1
+        self.cloud = only_if(repeats, _without_repeats, self.all_points, self.all_points)
+        self.widths = Widths.of(self.shape, self.scene, self.cloud, method.threshold)
+        self.bar = log_sample_count(self.shape, self.cloud.size.astype(problem.y.dtype)) + 1
 
-    def _surprise(self, flat: Flat, half_width: Array, free: Array, among: Array, radius: Array) -> tuple[Array, Array]:
-        """Points already taken count in the flanks, or the tails of a found line would pass for another.
+    def search(self) -> State:
+        def goes_on(state: State) -> Array:
+            spare = jnp.minimum(state.untried.sum() // POINTS_PER_SOWING, SPARE_SOWINGS)
+            return (state.failed_sowings <= spare) & (state.count < self.most)
 
-        With `among` None the band's ends are not known yet, so it may be the continuation of a found segment.
-        """
-        squared = self.shape.squared_distances(self.cloud, flat)
-        among = free | (squared > half_width**2) if among is None else among
-        masks = (squared <= half_width**2) & free, *(squared <= (flank * half_width) ** 2 for flank in FLANKS)
-        inside, *around = sum_each([(mask & among).astype(squared.dtype) for mask in masks])
-        near, far = consensus.surprise(inside - 2, jnp.stack(around) - 2, 2 / np.array(FLANKS, inside.dtype))
-        return jnp.where(FLANKS[1] * half_width < radius / 2, jnp.maximum(near, far), near), inside
+        vectors = jnp.full((self.most, self.shape.features + 1), np.nan, self.bar.dtype)
+        none, zero = Segment(Flat(vectors, vectors), vectors[:, :2], vectors[:, 0]), jnp.zeros((), int)
+        present = self.cloud.y == self.cloud.y
+        first = State(none, jnp.zeros_like(none.threshold), zero, present, present, zero, zero, zero)
+        return lax.while_loop(goes_on, self._sowing, first)
 
-    def candidate(self, free: Array, attempt: Array) -> tuple[Array, Flat, Array, Array]:
-        """Whether any band among the free points looks significant, the best one, its half-width, and their radius."""
-        count, n = free.sum(dtype=int), len(free)
-        ranks, lengths = stratified(self.key, attempt.astype(np.int32), min(n, 256), count)
-        sample = take(self.cloud, jnp.minimum(positions_by_rank(free)[ranks], n - 1)).keeping(lengths > 0)
-        rows = sample.rows(np.s_[:])
-        opposite = rows[(jnp.arange(len(rows)) + sample.size // 2) % jnp.maximum(sample.size, 1)]
-        radius = median(jnp.sqrt(((rows - opposite) ** 2).sum(axis=1)))
-        widths = radius * np.array(LADDER, radius.dtype) if self.given is None else self.given[None]
+    def _sowing(self, state: State) -> State:
+        """Sow seeds among the free points, and grow the promising ones, best first."""
+        key = self.key + state.sowings.astype(np.uint32) * np.uint32(0x9E3779B9)
+        seeds = sow(self.shape, self.cloud, state.free, state.untried, self.widths, key)
+        promises = jnp.where(seeds.surprise > PROMISING * self.bar, seeds.surprise, 0)
+        if self.widths.given is None:  # a band wider than noise goes last, as it may lie across several walls
+            promises *= jnp.minimum(self.widths.usual / (2 * seeds.width), 1) ** 2
 
-        def judge(flats: Flat) -> tuple[Array, Array, Array]:
-            surprises, counts = jax.vmap(lambda f, w: self._surprise(f, w, free, None, radius))(flats, widths)
-            best = jnp.argmax(surprises)
-            return surprises[best] > self.bar - 3, best, counts[best]
+        def left(state: State) -> Array:
+            goes_on = (state.count < self.most) & (state.failed_attempts < SPARE_ATTEMPTS)
+            return jnp.where(goes_on & state.untried[seeds.start] & state.free[seeds.partner], promises, 0)
 
-        def wanted(flats: Flat) -> Array:
-            promising, _, inside = judge(flats)
-            smallest = jnp.maximum(0.04 * count.astype(inside.dtype), 2 + self.bar / 2)
-            sought = jnp.maximum(jnp.where(promising, 0.8 * inside, 0), smallest)
-            return consensus.needed(self.shape, sought, count, jnp.asarray(0.999, inside.dtype))
+        def attempt(state: State) -> State:
+            return self._attempt(state, take(seeds, jnp.argmax(left(state))), (left(state) > 0).any())
 
-        key = self.key + attempt.astype(np.uint32) * np.uint32(0x9E3779B9)
-        flats = consensus.search(self.shape, sample, key, widths, wanted, jnp.where(count > 2, 10_000, 0)).best
-        promising, best, _ = judge(flats)
-        return promising, take(flats, best), widths[best], radius
+        counters = {"sowings": state.sowings + 1, "failed_sowings": state.failed_sowings + 1}
+        first = state._replace(failed_attempts=jnp.zeros_like(state.count), **counters)
+        return lax.while_loop(lambda state: (left(state) > 0).any(), attempt, first)
 
-    def attempt(self, state: State) -> State:
-        free = self.present & (state.labels == FREE)
-        promising, flat, width, radius = self.candidate(free, state.attempt)
-        points = self.cloud.keeping(free & promising)
-        if self.given is None:
-            structure = fit_noise(self.shape, points, flat, width / 2, self.floor)
-            flat, threshold = structure.flat, threshold_of(self.shape, structure, self.floor)
-            core = 0.7 * threshold
-        else:
-            threshold = core = self.given
-            flat = consensus.settle(self.shape, lambda: points, flat, threshold)
-
-        near, positions = self.shape.squared_distances(points, flat) <= threshold**2, along(self.cloud, flat)
-        ends = _longest_run(jnp.where(near, positions, np.nan), threshold)
-        beside = (positions >= ends[0]) & (positions <= ends[1])
-        accepted = (self._surprise(flat, core, free, beside, radius)[0] > self.bar) & (
-            ends[1] - ends[0] > SLENDERNESS * threshold
+    def _attempt(self, state: State, seed: Seeds, wanted: Array) -> State:
+        widths = self.widths.after(state.found.threshold)
+        ends = jnp.stack([-seed.length, seed.length]) / 2
+        start = Segment(seed.flat, ends, seed.width if widths.given is None else widths.given)
+        growth = grow(self.shape, self.cloud, state.free, start, widths, wanted)
+        members = members_of(self.shape, self.cloud, growth.segment) & state.free
+        surprise = self._surprise(growth, members, state.free)
+        accepted = surprise > self.bar
+        place = jnp.where(accepted, state.count, self.most)
+        return state._replace(
+            found=jax.tree.map(lambda old, new: old.at[place].set(new, mode="drop"), state.found, growth.segment),
+            surprises=state.surprises.at[place].set(surprise, mode="drop"),
+            count=state.count + accepted,
+            free=state.free & ~(members & accepted),
+            untried=(state.untried & ~members).at[seed.start].set(False),
+            failed_attempts=jnp.where(accepted, 0, state.failed_attempts + 1),
+            failed_sowings=jnp.where(accepted, 0, state.failed_sowings),
         )
-        labels = jnp.where(near & beside, jnp.where(accepted, state.count, DISCARDED), state.labels)
-        found = jax.tree.map(lambda old, new: old.at[state.count].set(new), state.found, Found(flat, ends, threshold))
-        return State(state.attempt + 1, state.count + accepted, labels, found, promising)
 
-    def nearest_labels(self, found: Found, count: Array) -> Array:
+    def _surprise(self, growth: Growth, members: Array, free: Array) -> Array:
+        """How far it stands out from its flanks; zero if it is a blob, mostly one gap, or fatter than noise."""
+        segment, (flat, ends, threshold) = growth.segment, growth.segment
+        length = ends[1] - ends[0]
+        is_line = (length > SLENDERNESS * threshold) & (length > 2 * growth.run.largest_gap)
+        if self.widths.given is None:
+            is_line &= deviation(self.shape, self.cloud.keeping(free), segment, members) < FULLEST * jnp.minimum(
+                growth.limit, threshold
+            )
+        squared = self.shape.squared_distances(self.cloud, flat)
+
+        def between_ends(margin: Array) -> Array:
+            alongside = jnp.where(beside(self.cloud, segment, margin), squared, np.nan)
+            return best_band(alongside, free, threshold, 3, self.widths.floor, length)[1]
+
+        # Also short of its ends, where walls that meet it fill its flanks.
+        return jnp.where(is_line, jax.vmap(between_ends)(np.array([0.5, -1], length.dtype)).max(), 0)
+
+    def nearest_labels(self, found: Segment, count: Array) -> Array:
         """At a corner, the wall found first has taken points that are nearer the other."""
 
         def claim(number: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            flat, ends, threshold = take(found, number)
-            squared, positions = self.shape.squared_distances(self.cloud, flat), along(self.cloud, flat)
-            beside = (positions >= ends[0] - 2 * threshold) & (positions <= ends[1] + 2 * threshold)
-            return choose(beside & (squared <= threshold**2) & (squared < state[1]), (number, squared), state)
+            segment, (_, least) = take(found, number), state
+            squared = self.shape.squared_distances(self.all_points, segment.flat)
+            nearer = beside(self.all_points, segment, 2) & (squared <= segment.threshold**2) & (squared < least)
+            return choose(nearer, (number, squared), state)
 
-        unclaimed = jnp.full(len(self.present), FREE, int), jnp.full_like(self.cloud.y, np.inf)
+        unclaimed = jnp.full(len(self.cloud.y), CLUTTER, int), jnp.full_like(self.cloud.y, np.inf)
         return lax.fori_loop(0, count, claim, unclaimed)[0]
 
-    def refitted(self, found: Found, count: Array, labels: Array) -> Found:
-        def refit(number: Array, new: Found) -> Found:
+    def refitted(self, found: Segment, count: Array, labels: Array) -> Segment:
+        def refit(number: Array, new: Segment) -> Segment:
             flat, _, threshold = take(found, number)
-            flat = self.shape.refit(self.cloud, flat, labels == number)
+            flat = self.shape.refit(self.all_points, flat, labels == number)
             largest = flat.vector[jnp.argmax(jnp.abs(flat.vector))]
             flat = flat._replace(vector=flat.vector * jnp.sign(largest))
-            positions = jnp.where(labels == number, along(self.cloud, flat), np.nan)
+            positions = jnp.where(labels == number, along(self.all_points, flat), np.nan)
             ends = jnp.stack([jnp.nanmin(positions), jnp.nanmax(positions)])
-            return jax.tree.map(lambda old, one: old.at[number].set(one), new, Found(flat, ends, threshold))  # type: ignore[no-any-return]
+            return jax.tree.map(lambda old, one: old.at[number].set(one), new, Segment(flat, ends, threshold))  # type: ignore[no-any-return]
 
-        return lax.fori_loop(0, count, refit, jax.tree.map(lambda part: jnp.full_like(part, np.nan), found))  # type: ignore[no-any-return]
+        return lax.fori_loop(0, count, refit, found)  # type: ignore[no-any-return]
 
 
-def _longest_run(positions: Array, threshold: Array) -> Array:
-    """The ends of the most populous stretch with no gap far wider than the spacing, both overall and next to it."""
-    ordered, count = from_keys(lax.sort(to_keys(positions), is_stable=False)), (positions == positions).sum()
-    places = jnp.arange(len(ordered))
-    spacing = 2 * (ordered[3 * count // 4] - ordered[count // 4]) / count.astype(ordered.dtype)
-    gaps = ordered - jnp.roll(ordered, 1)
-    before = jnp.where(places >= 5, jnp.roll(ordered, 1) - jnp.roll(ordered, 5), np.nan)
-    after = jnp.where(places + 4 < count, jnp.roll(ordered, -4) - ordered, np.nan)
-    widest = jnp.fmax(jnp.maximum(12 * spacing, 2 * threshold), 2 * jnp.fmin(before, after))
-    starts = lax.cummax(jnp.where(gaps > widest, places, 0))
-    last = jnp.argmax(jnp.where(places < count, places - starts, -1))
-    return jnp.stack([ordered[starts[last]], ordered[last]])
+def _without_repeats(cloud: Cloud) -> Cloud:
+    """A point repeated is one point's evidence of a line."""
+    order = jnp.lexsort(cloud.coordinates)
+    ordered = cloud.coordinates[:, order]
+    repeated = jnp.append(False, (ordered[:, 1:] == ordered[:, :-1]).all(axis=0))
+    return cloud.keeping(~jnp.zeros_like(repeated).at[order].set(repeated))
 
 
 def _solve(method: Segments, problem: Problem) -> Estimate:
-    finder, most, zero = Finder(method, problem), int(method.max_lines), jnp.zeros((), int)
-    vectors, numbers = (jnp.zeros((most, size), problem.y.dtype) for size in (problem.form.features + 1, 2))
-    first = State(
-        zero, zero, jnp.full(len(problem), FREE, int), Found(Flat(vectors, vectors), numbers, numbers[:, 0]), zero == 0
-    )
-    last = lax.while_loop(
-        lambda s: s.more & (s.count < most) & (s.attempt < s.count + SPARE_ATTEMPTS), finder.attempt, first
-    )
-    labels = finder.nearest_labels(last.found, last.count)
-    (points, directions), ends, thresholds = finder.refitted(last.found, last.count, labels)
+    finder = Finder(method, problem)
+    last = finder.search()
+    found = take(last.found, jnp.argsort(-last.surprises))
+    labels = finder.nearest_labels(found, last.count)
+    (points, directions), ends, thresholds = finder.refitted(found, last.count, labels)
 
     basis = finder.scene.basis
     point, start, end = (
@@ -188,4 +185,5 @@ def _solve(method: Segments, problem: Problem) -> Estimate:
         for distance in (0, ends[:, :1], ends[:, 1:])
     )
     shapes = {"point": point, "direction": directions, "start": start, "end": end}
-    return shapes | {"status": zero, "count": last.count, "labels": labels, "threshold": thresholds * basis.y_unit}
+    status = jnp.zeros_like(last.count)
+    return shapes | {"status": status, "count": last.count, "labels": labels, "threshold": thresholds * basis.y_unit}

@@ -9,9 +9,9 @@ import numpy as np
 from jax import lax
 
 from jaxfit.methods.shared.basis import Basis, mean_point
-from jaxfit.methods.shared.regression import explained, regress, scatter
+from jaxfit.methods.shared.regression import explained, is_sound, regress, scatter
 from jaxfit.model import Line
-from jaxfit.numerics.floats import Array, epsilon, power_of_two_above
+from jaxfit.numerics.floats import Array, epsilon, pin, power_of_two_above
 from jaxfit.numerics.implicit import as_root_of
 from jaxfit.numerics.sums import moments, sum_each
 from jaxfit.problem import Estimate, Form, Method, Problem, Stage, first_failure
@@ -41,7 +41,8 @@ class York(Method):
     per_point = ("sigma_x", "correlation")
     remedies = {
         Status.INVALID_DATA: "York needs sigma and sigma_x to be zero or more and never both zero, "
-        "and each correlation to be between -1 and 1, exclusive"
+        "and each correlation to be between -1 and 1, exclusive",
+        Status.NOT_CONVERGED: "The result is not the lowest chi². Look for error bars that are far too small",
     }
 
     def __post_init__(self) -> None:
@@ -76,7 +77,13 @@ class Ellipses:
         self.problem, present, fields = problem, problem.present, problem.fields
         self.plain = Problem(problem.keeping(present).fields, problem.key, problem.form._replace(weighting=None))
         fixed = lax.stop_gradient(self.plain)
-        self.basis = basis = Basis.around(fixed, *mean_point(fixed))
+        basis = Basis.around(fixed, *mean_point(fixed))
+        if problem.form.intercept:
+            # About the most precise point, whose weight may dwarf the rest, the sums of chi² do not cancel.
+            sizes = jnp.maximum(fields["sigma_x"] / basis.x_unit[0], fields["sigma"] / basis.y_unit)
+            finest = jnp.argmin(jnp.where(present, sizes, np.inf))
+            basis = basis._replace(origin=fixed.x[finest], level=fixed.y[finest])
+        self.basis = basis
         self.x, self.y = basis.features(self.plain)[:, 0], basis.response(self.plain)
         sx = jnp.where(present, fields["sigma_x"] / basis.x_unit[0], 0)
         sy = jnp.where(present, fields["sigma"] / basis.y_unit, 0)
@@ -86,13 +93,13 @@ class Ellipses:
 
     def _weights(self, cos: Array, sin: Array) -> Array:
         variance = cos**2 * self.yy + sin**2 * self.xx - 2 * sin * cos * self.xy
-        present = self.problem.present
-        return jnp.where(present, 1 / jnp.where(present, variance, 1), 0)
+        present, least = self.problem.present, epsilon(variance) ** 4  # a smaller one pins the line no better
+        return jnp.where(present, 1 / jnp.where(present, jnp.maximum(variance, least), 1), 0)
 
     def profile(self, cos: Array, sin: Array) -> tuple[Array, Array]:
         """chi² of the best line at this angle, and its derivative by the angle."""
         w, across, along = self._weights(cos, sin), cos * self.y - sin * self.x, cos * self.x + sin * self.y
-        u = w**2 * (2 * sin * cos * (self.xx - self.yy) - 2 * (cos**2 - sin**2) * self.xy)
+        u = w * pin(w * (2 * sin * cos * (self.xx - self.yy) - 2 * (cos**2 - sin**2) * self.xy))
         terms = [w, w * across, w * along, w * across * along, u, u * across, u * across**2, w * across**2]
         weight, offset, run, mixed, u0, u1, u2, squares = sum_each(terms)
         mean = offset / weight * self.problem.form.intercept
@@ -101,7 +108,9 @@ class Ellipses:
     def chi2(self, cos: Array, sin: Array) -> Array:
         w, across = self._weights(cos, sin), cos * self.y - sin * self.x
         weight, offset, squares = sum_each([w, w * across, w * across**2])
-        return jnp.nan_to_num(squares - offset**2 / weight * self.problem.form.intercept, nan=np.inf, posinf=np.inf)
+        return jnp.nan_to_num(
+            squares - offset * (offset / weight) * self.problem.form.intercept, nan=np.inf, posinf=np.inf
+        )
 
     def estimate(self, angle: Array) -> Estimate:
         problem, form, fields = self.problem, self.problem.form, self.problem.fields
@@ -124,7 +133,7 @@ class Ellipses:
         status = first_failure(
             (problem.count < form.unknowns, Status.TOO_FEW_POINTS),
             ((problem.present & ~usable).any(), Status.INVALID_DATA),
-            (self.basis.whitened(self.plain)[1] | ~jnp.isfinite(chi2), Status.SINGULAR),
+            (self.basis.whitened(self.plain)[1] | ~is_sound(line, errors, chi2, np.True_), Status.SINGULAR),
         )
         scale = scatter(chi2, problem.count - form.unknowns) / self.error_unit
         estimate = self.basis.estimate(problem, line, errors, scale=scale, r2=explained(chi2, tss), status=status)
@@ -169,5 +178,10 @@ def _solve(method: York, problem: Problem) -> Estimate:
         return tried + 1, dips, jnp.where(better, found.chi2, best), jnp.where(better, found.angle, angle)
 
     first = jnp.zeros((), int), dips, jnp.full((), np.inf, dtype), jnp.zeros((), dtype)
-    angle = lax.while_loop(lambda s: (s[0] < MINIMA) & jnp.isfinite(s[1].min()), try_next, first)[3]
-    return points.estimate(angle)
+    _, _, chi2, angle = lax.while_loop(lambda s: (s[0] < MINIMA) & jnp.isfinite(s[1].min()), try_next, first)
+    estimate = points.estimate(angle)
+    # The scan's sums cancel, so its minimum is only known to a share of its typical value.
+    missed = chi2 > 1.01 * scan.min() + epsilon(chi2) ** 0.5 * scan[len(scan) // 4]
+    return estimate | {
+        "status": jnp.where((estimate["status"] == 0) & missed, int(Status.NOT_CONVERGED), estimate["status"])
+    }

@@ -1,6 +1,7 @@
 """Small symmetric solves. LAPACK, called once per matrix, is slower than elimination across a batch."""
 
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,20 @@ from jaxfit.numerics.floats import Array
 from jaxfit.numerics.sums import product
 
 Matrix = TypeVar("Matrix", Double, jax.Array)
+
+
+def one_at_a_time(function: Callable) -> Callable:
+    """`function`, which calls LAPACK, as a loop under `vmap` on a CPU.
+
+    jaxlib hands a batch to its thread pool and waits on a thread of that pool, so fits on all cores can deadlock.
+    """
+
+    @jax.custom_jvp
+    def looped(*arguments: Array) -> Any:
+        return lax.platform_dependent(*arguments, cpu=jax.custom_batching.sequential_vmap(function), default=function)
+
+    looped.defjvp(lambda primals, tangents: jax.jvp(function, primals, tangents))
+    return looped
 
 
 def eliminate(matrix: Matrix, steps: int) -> Matrix:
@@ -29,12 +44,16 @@ def inverse_root(matrix: Array) -> Array:
     size = len(matrix)
     if size == 1:
         return jnp.sqrt(1 / matrix)  # XLA does not vectorise the reciprocal of a root
-    identity = jnp.eye(size, dtype=matrix.dtype)
     if size > 10:
-        lower = lax.linalg.cholesky(matrix)
-        return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True).T
-    reduced = eliminate(jnp.concatenate([matrix, identity], axis=1), size - 1)
+        return _inverse_root_by_lapack(matrix)
+    reduced = eliminate(jnp.concatenate([matrix, jnp.eye(size, dtype=matrix.dtype)], axis=1), size - 1)
     return reduced[:, size:].T / jnp.sqrt(jnp.diagonal(reduced))
+
+
+@one_at_a_time
+def _inverse_root_by_lapack(matrix: Array) -> Array:
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return lax.linalg.triangular_solve(lax.linalg.cholesky(matrix), identity, left_side=True, lower=True).T
 
 
 def solve_with_root(root: Array, right: Array) -> Array:

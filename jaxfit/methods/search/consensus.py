@@ -1,6 +1,7 @@
 """Random sample consensus: generate, score, refine."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.methods.search.geometry import Cloud, Flat, Plane, blur
+from jaxfit.methods.search.geometry import Cloud, Flat, Plane, blur, movement
+from jaxfit.methods.search.rare import nonsingular_sample
 from jaxfit.methods.shared.sampling import minimal_samples
-from jaxfit.numerics.control import choose, take
+from jaxfit.numerics.control import choose, only_if, take
 from jaxfit.numerics.floats import Array, epsilon
-from jaxfit.numerics.sums import sum_each
+from jaxfit.numerics.sums import count_of, sum_each
 
 ROUND = 32
 """Hypotheses scored at once, between checks of the stopping rule."""
@@ -21,7 +23,18 @@ MOST_REFITS = 100
 
 def hypotheses(shape: Plane, cloud: Cloud, key: Array, numbers: Array) -> Flat:
     """The shapes through the minimal samples of these numbers. The cloud has its present points first."""
-    return jax.vmap(shape.through)(cloud.rows(minimal_samples(key, numbers, shape.sample_size, cloud.size)))
+
+    def through(samples: Array) -> Flat:
+        return jax.vmap(shape.through)(cloud.rows(samples))
+
+    def redrawn(numbers: Array) -> Flat:
+        draw = partial(nonsingular_sample, shape.design(cloud), cloud.y == cloud.y, key, size=shape.sample_size)
+        return through(lax.map(draw, numbers, batch_size=ROUND))
+
+    flats = through(minimal_samples(key, numbers, shape.sample_size, cloud.size))
+    # Samples that cannot be singular cost far more, so they are drawn only where plain ones often are.
+    singular = count_of(~jnp.isfinite(flats.vector).all(axis=1))
+    return only_if((2 * singular > len(numbers)) & (cloud.size >= shape.sample_size), redrawn, numbers, flats)
 
 
 def count_within(squared: Array, threshold: Array) -> Array:
@@ -92,11 +105,6 @@ def search(
         Flat(nothing, nothing), jnp.full_like(thresholds, np.inf), jnp.zeros((), np.int32), jnp.ones_like(limits[0])
     )
     return lax.while_loop(lambda state: state.drawn < jnp.minimum(state.wanted, most), draw, first)
-
-
-def movement(before: Flat, after: Flat) -> Array:
-    """About how far the shape moved, over points of order one."""
-    return jnp.abs(((after.point - before.point) * before.vector).sum()) + jnp.abs(after.vector - before.vector).sum()
 
 
 def settle(shape: Plane, cloud: Callable[[], Cloud], flat: Flat, threshold: Array) -> Flat:

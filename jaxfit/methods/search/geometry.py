@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.methods.shared.regression import Regression, regress
+from jaxfit.methods.shared.regression import Regression, regress, with_constant
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon
+from jaxfit.numerics.linalg import one_at_a_time
 from jaxfit.numerics.sums import Moments, count_of, moments, product
 
 
@@ -25,6 +26,11 @@ class Cloud(NamedTuple):
 
     def keeping(self, points: Array) -> "Cloud":
         return self._replace(y=jnp.where(points, self.y, np.nan))
+
+    @property
+    def coordinates(self) -> Array:
+        """A row for each of x and for y, with NaN at absent points."""
+        return jnp.where(self.y == self.y, self.rows(np.s_[:]).T, np.nan)
 
     @property
     def size(self) -> Array:
@@ -47,6 +53,11 @@ def blur(flat: Flat) -> Array:
     """The rounding error of `along` for points on the shape with x of order one. y may be of any order."""
     sizes = jnp.abs(flat.point) + (np.arange(len(flat.point)) < len(flat.point) - 1)
     return 16 * epsilon(sizes) * product(jnp.abs(flat.vector), sizes) + float(jnp.finfo(sizes.dtype).tiny) ** 0.3
+
+
+def movement(before: Flat, after: Flat) -> Array:
+    """About how far the shape moved, over points of order one."""
+    return jnp.abs(((after.point - before.point) * before.vector).sum()) + jnp.abs(after.vector - before.vector).sum()
 
 
 def unit(vector: Array) -> Array:
@@ -76,11 +87,17 @@ class Plane:
     def through(self, points: Array) -> Flat:
         """The shape through a minimal sample; NaN if the sample is degenerate."""
         anchor, edges = (points[0], points[1:] - points[0]) if self.intercept else (0 * points[0], points)
-        normal = jnp.stack([-edges[0, 1], edges[0, 0]]) if self.features == 1 else _normal_to(edges)
-        return Flat(anchor, self._scaled(normal))
+        return Flat(anchor, self._normal(edges))
 
-    def _scaled(self, normal: Array) -> Array:
-        return unit(normal)
+    def _normal(self, edges: Array) -> Array:
+        if self.features == 1:
+            return unit(jnp.stack([-edges[0, 1], edges[0, 0]]))
+        general = np.append(np.cos(np.arange(1, len(edges) + 1) ** 1.5) / len(edges) ** 0.5, 1).astype(edges.dtype)
+        return unit(_gram_schmidt(jnp.vstack([edges, general]), len(edges), len(general))[-1])
+
+    def design(self, cloud: Cloud) -> Array:
+        """A sample defines the shape if its rows of this are independent."""
+        return with_constant(jnp.nan_to_num(cloud.rows(np.s_[:])), self.intercept)
 
     def squared_distances(self, cloud: Cloud, flat: Flat) -> Array:
         return along(cloud, flat) ** 2
@@ -95,8 +112,15 @@ class Plane:
 class Graph(Plane):
     """y as a function of x, with distance along y. The normal is (-slopes, 1)."""
 
-    def _scaled(self, normal: Array) -> Array:
-        return normal / normal[-1]
+    def _normal(self, edges: Array) -> Array:
+        if self.features > 1:
+            edges = _gram_schmidt(edges, self.features, self.features)
+        runs, rises = edges[:, :-1], edges[:, -1]
+        slopes = rises / runs[0] if self.features == 1 else product(rises / (runs**2).sum(axis=1), runs)
+        return jnp.append(-slopes, jnp.ones_like(rises[0]))
+
+    def design(self, cloud: Cloud) -> Array:
+        return with_constant(cloud.x, self.intercept)
 
     def regress(self, cloud: Cloud, flat: Flat, shares: Array) -> tuple[Regression, Moments]:
         """The correction to `flat`, about its point. Summing residuals keeps the digits of a close fit."""
@@ -115,6 +139,11 @@ class Graph(Plane):
     @staticmethod
     def line(flat: Flat) -> Line:
         return Line(-flat.vector[:-1], product(flat.point, flat.vector))
+
+    @staticmethod
+    def flat(line: Line) -> Flat:
+        point = jnp.append(jnp.zeros_like(line.coef), line.intercept)
+        return Flat(point, jnp.append(-line.coef, jnp.ones_like(line.intercept)))
 
 
 @dataclass(frozen=True)
@@ -155,7 +184,7 @@ def principal_axes(cloud: Cloud, near: Array, shares: Array, intercept: bool) ->
     centre = near + jnp.append(m.x, m.y) if intercept else near
     if len(near) > 2:
         scatter = jnp.block([[m.xx, m.xy[:, None]], [m.xy, m.yy]])
-        return centre, jnp.linalg.eigh(scatter)[1]
+        return centre, one_at_a_time(lambda matrix: jnp.linalg.eigh(matrix)[1])(scatter)
     half, xy = (m.xx[0, 0] - m.yy) / 2, m.xy[0]
     larger = jnp.abs(half) + jnp.sqrt(half**2 + xy**2)
     larger = jnp.where(larger == 0, 1, larger)
@@ -163,16 +192,13 @@ def principal_axes(cloud: Cloud, near: Array, shares: Array, intercept: bool) ->
     return centre, jnp.stack([jnp.stack([-wide[1], wide[0]]), wide], axis=1)
 
 
-def _normal_to(edges: Array) -> Array:
-    """What Gram-Schmidt leaves of a vector in general position, once the edges are taken out."""
-    size = len(edges)
-    general = np.append(np.cos(np.arange(1, size + 1) ** 1.5) / size**0.5, 1).astype(edges.dtype)
-    lengths = (edges**2).sum(axis=1)
+def _gram_schmidt(rows: Array, steps: int, columns: int) -> Array:
+    """Make the first `steps` rows orthogonal to all later ones in their first `columns`; NaN if they are dependent."""
+    rounding = epsilon(rows) ** (4 / 3) * (rows[:, :columns] ** 2).sum(axis=1)
 
     def take_out(j: Array, rows: Array) -> Array:
-        length = (rows[j] ** 2).sum()
-        length = jnp.where(length > (64 * epsilon(rows)) ** 2 * lengths[j], length, np.nan)
-        parts = jnp.where(jnp.arange(size + 1) > j, (rows * rows[j]).sum(axis=1) / length, 0)
-        return rows - parts[:, None] * rows[j]
+        products = (rows[:, :columns] * rows[j, :columns]).sum(axis=1)
+        length = jnp.where(products[j] > rounding[j], products[j], np.nan)
+        return rows - ((jnp.arange(len(rows)) > j) * products / length)[:, None] * rows[j]
 
-    return lax.fori_loop(0, size, take_out, jnp.vstack([edges, general]))[-1]
+    return lax.fori_loop(0, steps, take_out, rows)

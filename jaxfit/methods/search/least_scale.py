@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.methods.search.consensus import hypotheses, movement
-from jaxfit.methods.search.geometry import Cloud, Flat, Plane, blur
+from jaxfit.methods.search.consensus import hypotheses
+from jaxfit.methods.search.geometry import Cloud, Flat, Plane, blur, movement
 from jaxfit.methods.shared.residuals import NORMAL_MAD
 from jaxfit.numerics.control import choose, take
 from jaxfit.numerics.floats import Array

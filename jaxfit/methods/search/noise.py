@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.methods.search.consensus import count_within, movement
-from jaxfit.methods.search.geometry import Cloud, Flat, Plane
+from jaxfit.methods.search.consensus import count_within
+from jaxfit.methods.search.geometry import Cloud, Flat, Plane, movement
 from jaxfit.numerics.control import choose
 from jaxfit.numerics.floats import Array
 from jaxfit.numerics.sums import sum_each
@@ -30,8 +30,13 @@ class Found(NamedTuple):
     threshold: Array
     wanted: Array
     """How many hypotheses the confidence calls for."""
-    fill: Array
-    """A y that stands for a missing value, or NaN."""
+    doubtful: Array
+    """The noise may be uneven, or its scale owed to ties."""
+
+    @staticmethod
+    def blank(cloud: Cloud) -> "Found":
+        number, vector = jnp.zeros_like(cloud.y[0]), jnp.zeros_like(cloud.rows(0))
+        return Found(Structure(Flat(vector, vector), number, number, number), number, number, number > 0)
 
 
 def _ball(shape: Plane, radius: Array) -> Array:

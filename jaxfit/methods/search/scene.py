@@ -5,8 +5,10 @@ import numpy as np
 from jax import lax
 
 from jaxfit.methods.search.geometry import Cloud, Flat, blur
+from jaxfit.methods.search.rare import is_thin, sample_by_leverage
 from jaxfit.methods.shared.basis import Basis, weight_unit
 from jaxfit.methods.shared.sampling import subsample
+from jaxfit.numerics.control import only_if
 from jaxfit.numerics.floats import Array, epsilon, power_of_two_above
 from jaxfit.numerics.selection import median_of_few
 from jaxfit.numerics.sums import product
@@ -23,13 +25,25 @@ def check_terms(name: str, form: Form) -> None:
         )
 
 
-class Scene:
-    """With `isotropic`, x and y share one unit, so that right angles are kept."""
+def sample_size(form: Form) -> int:
+    return max(1024, 64 * form.terms)
 
-    def __init__(self, problem: Problem, isotropic: bool = False) -> None:
+
+class Scene:
+    """With `isotropic`, x and y share one unit, so that right angles are kept.
+
+    Unless `thorough`, the sample of long data may miss a rare feature, which `incomplete` then says.
+    """
+
+    def __init__(self, problem: Problem, isotropic: bool = False, thorough: bool = True) -> None:
         self.problem, self._isotropic = problem, isotropic
         fixed = lax.stop_gradient(problem)
-        self._sample = sample = subsample(fixed, max(1024, 64 * problem.form.terms))
+        size = sample_size(problem.form)
+        sample = subsample(fixed, size)
+        self.incomplete = jnp.asarray(len(problem) > size and is_thin(sample) & (fixed.count > size))
+        if thorough and len(problem) > size:
+            sample = only_if(self.incomplete, lambda whole: sample_by_leverage(whole, size), fixed, sample)
+        self._sample = sample
         count, centred = sample.count, problem.form.intercept
         origin = median_of_few(sample.x, count) * centred
         # The y nearest zero: unlike a median, not even a majority of outliers can make subtracting it lose digits.
@@ -66,12 +80,10 @@ class Scene:
         problem, form = self.problem, self.problem.form
         if self._isotropic:
             singular = ~((jnp.abs(self.sample.x) > 0).any() | (jnp.abs(self.sample.y) > 0).any())
-        else:  # a sample could miss the few points that set a rare feature, and far points would hide the rest
-            points = self._sample if form.features == 1 else problem
-            near = (jnp.abs(points.x_from(self.basis.origin) / self.basis.x_unit) < epsilon(points.y) ** -0.33).all(
-                axis=1
-            )
-            singular = self.basis.whitened(points.keeping(near))[1]
+        else:  # far points would hide the spread of the rest
+            offsets = jnp.abs(self._sample.x_from(self.basis.origin) / self.basis.x_unit)
+            near = (offsets < epsilon(offsets) ** -0.33).all(axis=1)
+            singular = self.basis.whitened(self._sample.keeping(near))[1]
         return first_failure(
             (problem.count < form.unknowns, Status.TOO_FEW_POINTS),
             (problem.invalid, Status.INVALID_DATA),

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfit.model import Line
-from jaxfit.numerics.floats import Array, safe_sqrt
+from jaxfit.numerics.floats import Array, epsilon, safe_sqrt
 from jaxfit.numerics.linalg import inverse_root, semidefinite_root, solve_with_root
 from jaxfit.numerics.polynomial import expand, shift_matrix
 from jaxfit.numerics.sums import Moments, cross, product
@@ -96,6 +96,18 @@ def scatter(rss: Array, dof: Array) -> Array:
 
 def explained(rss: Array, tss: Array) -> Array:
     return jnp.where(tss > 0, 1 - jnp.maximum(rss, 0) / jnp.where(tss > 0, tss, 1), np.nan)
+
+
+def is_determined(squares: Array, root: Array) -> Array:
+    """Whether a system with this diagonal, and this root of its inverse, is more than rounding away from singular."""
+    return (squares * (root**2).sum(axis=1)).max() < 0.01 / epsilon(root)
+
+
+def is_sound(line: Line, errors: Errors, scale: Array, has_errors: Array) -> Array:
+    """What a method checks before it says OK: all is finite, and no error is zero unless the fit is exact."""
+    stderr = jnp.abs(errors.root).max(axis=1)
+    errors_hold = jnp.isfinite(stderr).all() & jnp.isfinite(errors.level_error) & ((stderr > 0).all() | (scale == 0))
+    return jnp.isfinite(line.coef).all() & jnp.isfinite(line.intercept) & (errors_hold | ~has_errors)
 
 
 def noise_level(form: Form, scale: Array) -> Array:

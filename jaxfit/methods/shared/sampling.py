@@ -9,6 +9,8 @@ from jaxfit.numerics.floats import Array
 from jaxfit.numerics.sums import count_of
 from jaxfit.problem import Problem
 
+PROBES = 32
+
 
 def closing_gaps(present: Array) -> Array:
     """Positions that bring the present points to the front, in order; the rest point past the end."""
@@ -58,6 +60,11 @@ def stratified(key: Array, number: Array, size: int, count: Array) -> tuple[Arra
     lengths = base + (slots < longer)
     offsets = (uniform(key, ~(number * size + slots)) * lengths.astype(np.float32)).astype(np.int32)
     return slots * base + jnp.minimum(slots, longer) + jnp.clip(offsets, 0, jnp.maximum(lengths - 1, 0)), lengths
+
+
+def probes(count: Array) -> Array:
+    """A few ranks below `count` for a cheap look. The golden ratio spreads them evenly, yet in step with no period."""
+    return (count * (np.arange(1, PROBES + 1) * (5**0.5 - 1) / 2 % 1).astype(np.float32)).astype(np.int32)
 
 
 def subsample(problem: Problem, size: int) -> Problem:

@@ -13,6 +13,7 @@ from jaxfit.methods.squares.digits import limits_for
 from jaxfit.methods.squares.float_sums import fewest_points
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon
+from jaxfit.numerics.linalg import one_at_a_time
 from jaxfit.numerics.sums import product, sum_each
 from jaxfit.problem import RETRY, Estimate, Form, Problem, first_failure
 from jaxfit.status import Status
@@ -61,7 +62,7 @@ def _solve(method: Any, problem: Problem, solver: Callable) -> Estimate:
     ridge = jnp.asarray(method.ridge, rows.dtype)
     # Centring leaves only rounding error along the intercept's column, which a small penalty would magnify.
     filled = jnp.concatenate([rows, roots[:, None] * form.intercept], axis=1)
-    slopes, trusted = solver(filled, target, jnp.sqrt(ridge) / basis.x_unit[0] / basis.weight_unit)
+    slopes, trusted = one_at_a_time(solver)(filled, target, jnp.sqrt(ridge) / basis.x_unit[0] / basis.weight_unit)
     slopes = slopes[:-1]
     status = first_failure(
         (problem.count < fewest_points(form, ridge), Status.TOO_FEW_POINTS),

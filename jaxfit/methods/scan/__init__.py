@@ -1,0 +1,1 @@
+"""The parts of `find_lines`: seeds between neighbouring points, and a segment grown from one."""

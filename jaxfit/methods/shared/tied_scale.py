@@ -1,0 +1,97 @@
+"""An M-estimate whose scale is not shrunk by ties, which leave residuals of zero whatever the noise."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfit.methods.search.geometry import Cloud, Flat, Graph, along, blur, movement
+from jaxfit.methods.shared.residuals import NORMAL_MAD
+from jaxfit.methods.shared.sampling import probes, subsample
+from jaxfit.methods.shared.ties import Readings, find_ties, is_exact
+from jaxfit.numerics.control import choose, only_if
+from jaxfit.numerics.floats import Array
+from jaxfit.numerics.selection import median
+from jaxfit.numerics.sums import count_of, sum_each
+from jaxfit.problem import Problem
+
+SAMPLE = 1024
+"""Ties are sought, and the scale is then measured, among this many points."""
+COMMON = 0.1
+"""A value with this share of the readings, that rounding does not explain, is left out of the scale."""
+TOLERATED = 0.2
+"""Such values shrink the scale too little to matter, unless together they have this share."""
+SCALE_STEPS = 40
+"""Then the scale is held, after which reweighting is sure to converge."""
+MOST_STEPS = 2000
+
+
+class MEstimate(NamedTuple):
+    flat: Flat
+    scale: Array
+    settled: Array
+    tied: Array
+    """The scale comes from this module, so formulas for the errors that assume the method's own do not hold."""
+
+
+def allowing_for_ties(
+    fit: MEstimate,
+    problem: Problem,
+    cloud_of: Callable[[Problem], Cloud],
+    zero: Array,
+    rounding: Array,
+    weight: Callable[[Array], Array],
+    thorough: bool,
+) -> MEstimate:
+    """`fit` as it is, unless it owes its scale to ties. `weight` takes squared residuals in units of the scale.
+
+    The scale is then the median residual of the points that are not heaped, and at least half the step to which the
+    readings were rounded: the most by which two adjacent values can scatter. Unless `thorough`, `tied` only says
+    that this may be needed.
+    """
+    shape, sample = Graph(problem.form.terms, problem.form.intercept), cloud_of(subsample(problem, SAMPLE))
+    readings = Readings.of(sample.y, zero)
+
+    def reweigh(fit: MEstimate) -> MEstimate:
+        ties = find_ties(readings)
+        floor = ties.step(readings.present, _root_weights(sample)) / 2
+        heaped = (ties.copies > COMMON * sample.size) & (ties.heap | (ties.widths > 2 * ties.step(readings.present)))
+        heaped &= ties.copies > problem.form.unknowns + 1  # fewer are no more than any fit may pass through
+
+        def scale_at(flat: Flat) -> Array:
+            sizes = jnp.where(heaped, np.nan, jnp.abs(along(sample, flat)) * _root_weights(sample))
+            return jnp.fmax(median(sizes) / NORMAL_MAD, jnp.maximum(floor, blur(flat)))
+
+        def step(state: tuple[Array, MEstimate]) -> tuple[Array, MEstimate]:
+            number, (flat, scale, _, tied) = state
+            cloud, scale = cloud_of(problem), jnp.where(number < SCALE_STEPS, scale_at(flat), scale)
+            shares = jnp.nan_to_num(weight((along(cloud, flat) * _root_weights(cloud) / scale) ** 2))
+            after = shape.refit(cloud, flat, shares)
+            moved = movement(flat, after)
+            settled = ~(moved > 1e-10 * scale + blur(flat))
+            return number + 1, MEstimate(choose(jnp.isfinite(moved), after, flat), scale, settled, tied)
+
+        shrunk = jnp.where(count_of(heaped) > TOLERATED * sample.size, scale_at(fit.flat), floor) > fit.scale
+        tied = shrunk & ~is_exact(ties, sample.x, along(sample, fit.flat), rounding, shape.sample_size)
+        first = jnp.zeros((), int), fit._replace(settled=fit.settled & ~tied, tied=tied)
+        return lax.while_loop(lambda state: tied & ~state[1].settled & (state[0] < MOST_STEPS), step, first)[1]
+
+    suspect = _may_be_tied(readings, sample, fit)
+    return only_if(suspect, reweigh, fit, fit) if thorough else fit._replace(tied=suspect)
+
+
+def _root_weights(cloud: Cloud) -> Array:
+    return 1 if cloud.weights is None else jnp.sqrt(cloud.weights)
+
+
+def _may_be_tied(readings: Readings, sample: Cloud, fit: MEstimate) -> Array:
+    """A cheap first test: one of a few readings is heaped, or many have more copies than near neighbours."""
+    some = probes(sample.size)
+    reach = 2 * fit.scale / _root_weights(sample)
+    distances = readings.distances(some)
+    copies, near = sum_each([(distances <= r).astype(distances.dtype) for r in (readings.tolerance[some, None], reach)])
+    apart = (copies > 1) & (2 * copies > near)
+    heaped = (copies > COMMON * sample.size) & (copies > len(fit.flat.vector))
+    return heaped.any() | (apart.mean() > 0.25)
