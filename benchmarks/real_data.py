@@ -20,6 +20,8 @@ STATSMODELS = ["anes96", "cancer", "ccard", "committee", "copper", "cpunish", "e
 STATSMODELS += ["randhie", "scotland", "spector", "stackloss", "statecrime", "strikes"]
 AGREES = 3.0
 MOST_FEATURES = 10
+LENGTHS = (64, 1024, 24_576)
+"""Data is filled up with gaps to one of these, so that less is compiled."""
 
 
 def tables():
@@ -47,11 +49,16 @@ def problems():
 
 def compare(x, y, method):
     """The largest difference in standard errors, and a few words on the fit."""
-    plain, f = jf.fit(x, y, jf.LeastSquares(cov="hc3")), jf.fit(x[None], y[None], method)[0]
+    gaps = next(length for length in LENGTHS if length >= len(y)) - len(y)
+    x, y = np.concatenate([x, np.zeros((gaps, *x.shape[1:]))]), np.r_[y, np.full(gaps, np.nan)]
+    try:
+        plain, f = jf.fit(x, y, jf.LeastSquares(cov="hc3")), jf.fit(x, y, method)
+    except jf.FitError as error:
+        return np.inf, error.status.name
     if not f.ok:
         return np.inf, jf.Status(f.status).name
     difference = (np.abs(f.coef - plain.coef) / np.fmax(f.coef_stderr, plain.coef_stderr)).max()
-    kept = f", keeps {f.inliers.mean():.0%}" if isinstance(method, jf.Ransac) else ""
+    kept = f", keeps {f.inliers.sum() / f.n_obs:.0%}" if isinstance(method, jf.Ransac) else ""
     return np.inf if f.scale == 0 else difference, f"{difference:.1f}{kept}" + ", exact" * bool(f.scale == 0)
 
 

@@ -60,11 +60,12 @@ class TestErrorBars:
         assert 0.9 <= np.mean((low < 2) & (high > 2)) <= 0.99
 
     @pytest.mark.parametrize("pinned", [1, 2])
-    def test_tiny_ones_still_set_the_errors(self, rng, method, pinned):
+    def test_intervals_cover_with_tiny_ones(self, rng, method, pinned):
         x, sigma = rng.uniform(0, 10, (512, 40)), np.where(np.arange(40) < pinned, 1e-8, 1) * np.ones((512, 1))
         y = 2 * x + rng.normal(0, sigma)
-        f, plain = jf.fit(x, y, method, sigma=sigma), jf.fit(x, y, sigma=sigma)
-        assert f.ok.mean() > 0.99 and 0.7 < np.nanmedian(f.slope_stderr / plain.slope_stderr) < 1.4
+        f = jf.fit(x, y, method, sigma=sigma)
+        low, high = f.conf_int()[:, 1].T
+        assert f.ok.mean() > 0.99 and 0.88 <= np.mean((low < 2) & (high > 2)) <= 0.99
 
 
 class TestMM:

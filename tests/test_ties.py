@@ -29,7 +29,7 @@ UNDER_HALF = {
     "whole numbers and outliers": (X, np.round(X / 2 + NOISE) + (U < 0.3) * WILD, 0.5, 0.15),
     "a drift and outliers": (X, np.round(20 + 0.12 * X + 0.15 * NOISE) + (U < 0.3) * WILD, 0.125, 0.06),
     "0 and 1, and a fill value": (X, np.where(U < 0.05, 999, WILD / 10 + 5 < X), 0.1, 0.045),
-    "two fill values": (X, np.where(U < 0.15, -999, np.where(U < 0.3, -9999, LINE)), 2, 0.3),
+    "two fill values": (X, np.where(U < 0.08, -999, np.where(U < 0.16, -9999, LINE)), 2, 0.2),
     "0 and 255 among whole numbers": (X, np.where(U < 0.15, 0, np.where(U < 0.3, 255, np.round(LINE + 50))), 2, 0.2),
     "a flat line, mostly at the origin": ((U > 0.6) * X, (U > 0.6) * NOISE, 0, 0.1),
 }

@@ -80,21 +80,23 @@ def _solve(method: Ransac, problem: Problem, thorough: bool) -> Estimate:
     scene, shape = Scene(problem, orthogonal, thorough), (Plane if orthogonal else Graph)(form.terms, form.intercept)
     status, unusual = scene.status(), scene.incomplete
     sample, most = scene.sample.keeping(status == 0), jnp.where(status == 0, method.max_hypotheses, 0)
+
+    def wanted_for(flat: Flat, threshold: Array) -> Array:
+        inliers = consensus.count_within(shape.squared_distances(sample, flat), threshold)
+        return consensus.needed(shape, inliers, sample.size, method.confidence)
+
     if method.threshold is None:
         search = partial(find_threshold, shape, scene, confidence=method.confidence, most=most, thorough=thorough)
         found, fill = reviewed(shape, scene, sample, search, thorough)
-        flat, threshold, wanted = found.structure.flat, found.threshold, found.wanted
-        unusual |= found.doubtful & (status == 0)
+        flat, threshold = found.structure.flat, found.threshold
+        wanted, unusual = wanted_for(flat, threshold), unusual | found.doubtful & (status == 0)
     else:
         threshold = method.threshold / scene.basis.y_unit
         threshold = jnp.clip(threshold, *(float(jnp.finfo(threshold.dtype).max) ** power for power in (-0.4, 0.4)))
-
-        def wanted_for(best: Flat) -> Array:
-            inliers = consensus.count_within(shape.squared_distances(sample, take(best, 0)), threshold)
-            return consensus.needed(shape, inliers, sample.size, method.confidence)
-
-        best = consensus.search(shape, sample, problem.key, threshold[None], wanted_for, most)
-        flat, wanted, fill = take(best.best, 0), best.wanted, None
+        best, _, _, wanted = consensus.search(
+            shape, sample, problem.key, threshold[None], lambda best: wanted_for(take(best, 0), threshold), most
+        )
+        flat, fill = take(best, 0), None
 
     def points_of(cloud: Cloud) -> Cloud:
         return cloud if fill is None else cloud.keeping(cloud.y != fill)

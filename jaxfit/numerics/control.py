@@ -14,7 +14,10 @@ Inputs = TypeVar("Inputs")
 
 
 def only_if(needed: Array, work: Callable[[Inputs], Tree], inputs: Inputs, otherwise: Tree) -> Tree:
-    """`work(inputs)` if needed. Under `vmap` a `cond` runs both branches; this runs only if a member needs it."""
+    """`work(inputs)` if needed. Under `vmap` a `cond` runs both branches; this runs only if a member needs it.
+
+    What `work` computes from its closure alone may still always run, so pass the data among the inputs.
+    """
 
     def once(state: tuple[Array, Tree]) -> tuple[Array, Tree]:
         # Tied to the loop's state, or XLA hoists the work out of the loop.

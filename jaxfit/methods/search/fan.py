@@ -18,7 +18,7 @@ REACH = 3.5
 """Points beyond this many of their own deviations are outliers."""
 LOUD_END = 3.0
 """The threshold, in deviations at the loud end."""
-HINT_R2, HINT_CHI2, FEWEST_POINTS = 0.1, 24.0, 12
+HINT_R2, HINT_CHI2, FEWEST_POINTS = 0.09, 24.0, 12
 """A rise of the residuals with the signal is worth a closer look if it is this large, or this significant."""
 CONVINCING = 4.0
 """By how much the log likelihood must beat that of even noise."""
@@ -43,10 +43,10 @@ def _signals(shape: Plane, scene: Scene, cloud: Cloud, flat: Flat) -> tuple[Arra
     return fitted, jnp.abs(cloud.x[:, 0] + basis.origin[0] / basis.x_unit[0]) if shape.features == 1 else fitted
 
 
-def may_be_fan(shape: Plane, scene: Scene, cloud: Cloud, flat: Flat, threshold: Array) -> Array:
-    """A cheap first test: whether the residuals, up to the threshold, rise with the signal."""
+def may_be_fan(shape: Plane, scene: Scene, cloud: Cloud, flat: Flat, reach: Array) -> Array:
+    """A cheap first test: whether the residuals, cut off at this reach, rise with the signal."""
     present = cloud.y == cloud.y
-    sizes = jnp.where(present, jnp.minimum(jnp.abs(along(cloud, flat)), threshold), 0)
+    sizes = jnp.where(present, jnp.minimum(jnp.abs(along(cloud, flat)), reach), 0)
 
     def rises_with(signal: Array) -> Array:
         m = moments(jnp.where(present, signal - signal[0], 0)[:, None], sizes, None, present).centred()

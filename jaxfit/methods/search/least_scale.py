@@ -20,6 +20,7 @@ from jaxfit.numerics.sums import total
 
 S_TUNING = 1.54764
 """Makes the mean bisquare loss of normal noise one half."""
+BOLD_STEPS = 200
 
 
 def closeness(squared: Array, reach: Array) -> Array:
@@ -57,7 +58,11 @@ def refine(shape: Plane, cloud: Cloud, start: Scaled, steps: int, tolerance: flo
         if not fixed_reach:
             loss = n - total(closeness(squared, S_TUNING * scale) ** 3)
             # Bolder than the usual root of the ratio: the loss changes about half as fast as the scale.
-            moved = jnp.maximum(scale * (loss / (0.5 * (n - shape.sample_size))), jnp.maximum(floor, scale / 8))
+            # Where ties make it change faster the scale would swing for ever, so a long search takes the root.
+            ratio = loss / (0.5 * (n - shape.sample_size))
+            moved = jnp.maximum(
+                scale * jnp.where(number < BOLD_STEPS, ratio, jnp.sqrt(ratio)), jnp.maximum(floor, scale / 8)
+            )
         after = shape.refit(cloud, flat, closeness(squared, (fixed_reach or S_TUNING) * moved) ** 2)
         change = movement(flat, after)
         usable = jnp.isfinite(change)

@@ -28,15 +28,13 @@ class Structure(NamedTuple):
 class Found(NamedTuple):
     structure: Structure
     threshold: Array
-    wanted: Array
-    """How many hypotheses the confidence calls for."""
     doubtful: Array
     """The noise may be uneven, or its scale owed to ties."""
 
     @staticmethod
     def blank(cloud: Cloud) -> "Found":
         number, vector = jnp.zeros_like(cloud.y[0]), jnp.zeros_like(cloud.rows(0))
-        return Found(Structure(Flat(vector, vector), number, number, number), number, number, number > 0)
+        return Found(Structure(Flat(vector, vector), number, number, number), number, number > 0)
 
 
 def _ball(shape: Plane, radius: Array) -> Array:

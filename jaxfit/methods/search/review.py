@@ -68,9 +68,7 @@ def reviewed(
     last = lax.while_loop(lambda state: state.again, attempt, first)
     if not thorough:
         return last.found, no_fill
-    return only_if(
-        last.spread, lambda found: _after_ties(shape, scene, cloud, found), last.found, (last.found, no_fill)
-    )
+    return only_if(last.spread, lambda two: _after_ties(shape, scene, *two), (cloud, last.found), (last.found, no_fill))
 
 
 def _members(shape: Plane, cloud: Cloud, found: Found) -> Array:

@@ -112,8 +112,9 @@ def find_threshold(shape: Plane, scene: Scene, cloud: Cloud, confidence: Array, 
     first = _Descent(jnp.zeros((), int), _Candidate(n > 0, pilot.flat, pilot.scale), unjudged)
     last = lax.while_loop(lambda state: state.candidate.promising & (state.number < MOST_LEVELS), descend, first).level
     flat, threshold = last.structure.flat, threshold_of(shape, last.structure, last.floor)
-    uneven = (last.structure.deviation > 4 * last.floor) & may_be_fan(shape, scene, cloud, flat, threshold)
+    uneven = (last.structure.deviation > 4 * last.floor) & may_be_fan(shape, scene, cloud, flat, 2 * pilot.scale)
     if thorough:
-        threshold = only_if(uneven, lambda two: fan_threshold(shape, scene, cloud, *two), (flat, threshold), threshold)
-    inliers = count_within(shape.squared_distances(cloud, flat), threshold)
-    return Found(last.structure, threshold, needed(shape, inliers, n, confidence), uneven)
+        threshold = only_if(
+            uneven, lambda given: fan_threshold(shape, scene, *given), (cloud, flat, threshold), threshold
+        )
+    return Found(last.structure, threshold, uneven)

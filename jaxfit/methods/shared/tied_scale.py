@@ -51,35 +51,41 @@ def allowing_for_ties(
     readings were rounded: the most by which two adjacent values can scatter. Unless `thorough`, `tied` only says
     that this may be needed.
     """
-    shape, sample = Graph(problem.form.terms, problem.form.intercept), cloud_of(subsample(problem, SAMPLE))
-    readings = Readings.of(sample.y, zero)
+    sample = cloud_of(subsample(problem, SAMPLE))
+    suspect = _may_be_tied(Readings.of(sample.y, zero), sample, fit)
+    if not thorough:
+        return fit._replace(tied=suspect)
+    shape = Graph(problem.form.terms, problem.form.intercept)
 
-    def reweigh(fit: MEstimate) -> MEstimate:
-        ties = find_ties(readings)
-        floor = ties.step(readings.present, _root_weights(sample)) / 2
-        heaped = (ties.copies > COMMON * sample.size) & (ties.heap | (ties.widths > 2 * ties.step(readings.present)))
-        heaped &= ties.copies > problem.form.unknowns + 1  # fewer are no more than any fit may pass through
+    def reweigh(fit: MEstimate, sample: Cloud) -> MEstimate:
+        ties = find_ties(Readings.of(sample.y, zero))
+        step = ties.step(ties.readings.present)
+        floor = (step if sample.weights is None else ties.step(ties.readings.present, _root_weights(sample))) / 2
+        heaped = (ties.copies > COMMON * sample.size) & (ties.heap | (ties.widths > 2 * step))
+        heaped &= ties.copies > shape.sample_size + 1  # fewer are no more than any fit may pass through
 
-        def scale_at(flat: Flat) -> Array:
-            sizes = jnp.where(heaped, np.nan, jnp.abs(along(sample, flat)) * _root_weights(sample))
-            return jnp.fmax(median(sizes) / NORMAL_MAD, jnp.maximum(floor, blur(flat)))
+        def sizes_about(flat: Flat) -> Array:
+            return jnp.where(heaped, np.nan, jnp.abs(along(sample, flat)) * _root_weights(sample))
 
-        def step(state: tuple[Array, MEstimate]) -> tuple[Array, MEstimate]:
+        def refit(state: tuple[Array, MEstimate]) -> tuple[Array, MEstimate]:
             number, (flat, scale, _, tied) = state
-            cloud, scale = cloud_of(problem), jnp.where(number < SCALE_STEPS, scale_at(flat), scale)
+            measured = jnp.fmax(median(sizes_about(flat)) / NORMAL_MAD, jnp.maximum(floor, blur(flat)))
+            cloud, scale = cloud_of(problem), jnp.where(number < SCALE_STEPS, measured, scale)
             shares = jnp.nan_to_num(weight((along(cloud, flat) * _root_weights(cloud) / scale) ** 2))
             after = shape.refit(cloud, flat, shares)
             moved = movement(flat, after)
             settled = ~(moved > 1e-10 * scale + blur(flat))
             return number + 1, MEstimate(choose(jnp.isfinite(moved), after, flat), scale, settled, tied)
 
-        shrunk = jnp.where(count_of(heaped) > TOLERATED * sample.size, scale_at(fit.flat), floor) > fit.scale
+        others_scatter_more = 2 * count_of(sizes_about(fit.flat) > NORMAL_MAD * fit.scale) > sample.size - count_of(
+            heaped
+        )
+        shrunk = (floor > fit.scale) | (count_of(heaped) > TOLERATED * sample.size) & others_scatter_more
         tied = shrunk & ~is_exact(ties, sample.x, along(sample, fit.flat), rounding, shape.sample_size)
         first = jnp.zeros((), int), fit._replace(settled=fit.settled & ~tied, tied=tied)
-        return lax.while_loop(lambda state: tied & ~state[1].settled & (state[0] < MOST_STEPS), step, first)[1]
+        return lax.while_loop(lambda state: tied & ~state[1].settled & (state[0] < MOST_STEPS), refit, first)[1]
 
-    suspect = _may_be_tied(readings, sample, fit)
-    return only_if(suspect, reweigh, fit, fit) if thorough else fit._replace(tied=suspect)
+    return only_if(suspect, lambda both: reweigh(*both), (fit, sample), fit)
 
 
 def _root_weights(cloud: Cloud) -> Array:

@@ -17,7 +17,7 @@ from jaxfit.methods.shared.sampling import probes
 from jaxfit.numerics.control import only_if
 from jaxfit.numerics.floats import Array, pin
 from jaxfit.numerics.selection import median
-from jaxfit.numerics.sums import count_of, product, reduce_each, total
+from jaxfit.numerics.sums import count_of, product, reduce_each, sum_each, total
 
 SAME = 1e-10
 """Readings this close, relative to their size and to the range, are tied: arithmetic left them a rounding apart."""
@@ -57,7 +57,9 @@ class Readings(NamedTuple):
 
     def copies(self, among: Array, points: Array = np.s_[:]) -> Array:
         """For each of these points, how many of those in the mask `among` have its value."""
-        return total(((self.distances(points) <= self.tolerance[points, None]) & among).astype(self.values.dtype))
+        counted = jnp.where(among, self.values, np.nan)
+        same = jnp.abs(self.values[points, None] - counted) <= self.tolerance[points, None]
+        return total(same.astype(self.values.dtype))
 
 
 class Ties(NamedTuple):
@@ -140,7 +142,7 @@ def is_exact(ties: Ties, features: Array, residuals: Array, rounding: Array, unk
     noiseless = (2 * next_value <= count_of(missed)) & (4 * next_value <= count_of(hit & ~ties.heap))
     # Any fit passes through as many values as it has unknowns, so it needs more, unless x has no other values.
     places = _places(features)
-    hit_at_same_x = count_of((places[:, None] == places) & hit)
+    hit_at_same_x = total((places[:, None] == jnp.where(hit, places, np.nan)).astype(places.dtype))
     sloped = noiseless & ((values_hit > unknowns) | (~missed | (hit_at_same_x > 0)).all())
     return ~missed.any() | jnp.where(values_hit == 1, _is_flat_line(ties, features, hit), sloped)
 
@@ -159,7 +161,7 @@ def _is_flat_line(ties: Ties, features: Array, hit: Array) -> Array:
     outnumbers = count_of(hit) > jnp.maximum(above, below)
     # The heap may be a bound: all other readings lie on one side, and it is zero or they come right up to it.
     one_sided = (jnp.minimum(above, below) == 0) & (above + below >= PILE)
-    touch = PILE * jnp.nanmin(jnp.abs(offsets)) < median(jnp.abs(offsets))
+    touch = 2 * count_of(jnp.abs(offsets) > PILE * jnp.nanmin(jnp.abs(offsets))) > above + below
     is_bound = one_sided & (touch | (value == ties.readings.zero))
     return outnumbers & ~is_bound & stands_alone(ties, features, hit)
 
@@ -167,7 +169,10 @@ def _is_flat_line(ties: Ties, features: Array, hit: Array) -> Array:
 def _has_trend(features: Array, values: Array) -> Array:
     """Spearman's test for any number of features: n R² of the ranks is χ², and the cube root of χ² is normal."""
     present, terms = values == values, features.shape[1]
-    ranks = total(jnp.nan_to_num(jnp.sign(values[:, None] - values)))
+    lower, higher = sum_each(
+        [(values < values[:, None]).astype(values.dtype), (values > values[:, None]).astype(values.dtype)]
+    )
+    ranks = lower - higher
     explained = (product(ranks, hat_root(features, present, True)) ** 2).sum() / total(ranks**2)
     spread = (2 / (9 * terms)) ** 0.5
     return count_of(present) * explained > terms * (1 - spread**2 + TREND * spread) ** 3
