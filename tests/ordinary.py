@@ -11,6 +11,7 @@ def ordinary_kinds(seed=0):
     x, u, noise = rng.uniform(0, 10, (TRIALS, N)), rng.random((TRIALS, N)), rng.normal(size=(TRIALS, N))
     whole, skewed, levels = np.round(0.5 * x + noise), rng.lognormal(0, 1, x.shape), np.round(x / 5) * 5
     ratings, rare = np.ceil(x / 2), np.broadcast_to(np.arange(N) % 25 == 0, x.shape).astype(float)
+    steps = np.broadcast_to(np.arange(N, dtype=float), x.shape)
     tenths = np.round(rng.uniform(50, 90, x.shape), 1)
 
     def first(n, y):
@@ -26,11 +27,14 @@ def ordinary_kinds(seed=0):
         "differences of rounded": (x, np.round(tenths + whole / 10, 1) - tenths),
         "drift under one step": (x, np.round(20 + 0.12 * x + 0.15 * noise)),
         "both rounded": (np.round(x), np.round(np.round(x) + 0.5 * noise)),
+        "steep, on a grid": (steps, first(30, np.round(5.02 * steps + 2 * noise))),
+        "steep, within a step": (steps, first(30, np.round(2.02 * steps + 0.4 * noise))),
         "ratings": (ratings, np.clip(np.round(0.7 * ratings + 1 + 0.7 * noise), 1, 5)),
         "0 and 1": (x, 1.0 * (u < x / 10)),
         "rare events": (x, 1.0 * (u < 0.02 + x / 60)),
         "small counts": (x, rng.poisson(0.2 + 0.1 * x).astype(float)),
         "large counts": (x, rng.poisson(5 + 3 * x).astype(float)),
+        "overdispersed counts": (x, rng.negative_binomial(1, 1 / (2 + 0.2 * x)).astype(float)),
         "zero-inflated counts": (x, (u > 0.4) * rng.poisson(1 + 0.2 * x).astype(float)),
         "zero-inflated amounts": (x, (u > 0.6) * rng.gamma(2, 1 + 0.1 * x)),
         "clipped below": (x, np.maximum(0.3 * x + noise, 1)),

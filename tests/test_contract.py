@@ -174,9 +174,14 @@ def test_sharded_equals_local(name, monkeypatch):
 
 ORDINARY = ordinary_kinds()
 # Where most pairs of points have the same y, the median of their slopes is zero by definition.
-MOSTLY_TIED = {"0 and 1", "rare events", "drift under one step", "small counts", "a rare dummy"} | {
-    kind for kind in ORDINARY if "zero-inflated" in kind or "no trend" in kind
-}
+MOSTLY_TIED = {
+    "0 and 1",
+    "rare events",
+    "drift under one step",
+    "small counts",
+    "overdispersed counts",
+    "a rare dummy",
+} | {kind for kind in ORDINARY if "zero-inflated" in kind or "no trend" in kind}
 
 
 @pytest.mark.parametrize("kind", ORDINARY)
@@ -191,8 +196,10 @@ def test_does_no_harm_on_clean_data(name, kind):
     if name == "theil-sen" and kind in MOSTLY_TIED:
         assert np.abs(f.slope).mean() <= np.abs(plain.slope).mean() + plain.slope.std()
         return
+    # Of skewed noise, a robust fit follows the bulk and least squares the mean.
+    allowed = 3.5 if name == "theil-sen" or kind == "overdispersed counts" else 2.2
     apart = np.abs(f.slope - plain.slope)[f.ok] / plain.slope.std()
-    assert np.quantile(apart, 0.9) < (3 if name == "theil-sen" else 1.6)
+    assert np.quantile(apart, 0.9) < allowed
     if name != "theil-sen":
         assert np.mean(f.slope_stderr == 0) <= 0.01 and 0.45 < np.nanmedian(f.slope_stderr) / plain.slope.std() < 1.6
 

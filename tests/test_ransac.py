@@ -117,6 +117,12 @@ class TestNoThreshold:
         x, y = unit_noise()
         assert recovered(jf.fit(x, y + (x > 7) * rng.uniform(low, high, x.shape), jf.Ransac())) >= 0.95
 
+    def test_whole_numbers_that_lie_on_a_plane_by_chance(self, classic):
+        x, y, _ = classic("stackloss")  # eight of its 21 points do
+        for key in range(20):
+            f = jf.fit(x, y, jf.Ransac(), key=key)
+            assert f.inliers.sum() >= 13 and f.scale > 0.5
+
     def test_cubic(self, rng):
         x = rng.uniform(1000, 1010, 120)
         curve = 0.2 * (x - 1005) ** 3

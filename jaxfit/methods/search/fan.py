@@ -87,7 +87,9 @@ def _model(shape: Plane, cloud: Cloud, flat: Flat, profile: Array) -> _Model:
     expected = SMALL_SHARE * count
     hides_line = small > 1.25 * expected + 3 * jnp.sqrt(expected) + shape.sample_size
     loudest = jnp.where(members, deviations, 0).max() * jnp.sqrt(squares / count)
-    return _Model(-loss, loudest, (quiet_gain > 0) & ~hides_line & (count > FEWEST_MEMBERS * cloud.size))
+    return _Model(
+        -loss, loudest, jnp.isfinite(loudest) & (quiet_gain > 0) & ~hides_line & (count > FEWEST_MEMBERS * cloud.size)
+    )
 
 
 def _deviations(sizes: Array, profile: Array) -> Array:

@@ -21,6 +21,8 @@ from jaxfit.numerics.sums import total
 S_TUNING = 1.54764
 """Makes the mean bisquare loss of normal noise one half."""
 BOLD_STEPS = 200
+PATIENT_STEPS = 1500
+"""A search this slow is in a flat valley, where half the digits are all that the data determine."""
 
 
 def closeness(squared: Array, reach: Array) -> Array:
@@ -67,7 +69,8 @@ def refine(shape: Plane, cloud: Cloud, start: Scaled, steps: int, tolerance: flo
         change = movement(flat, after)
         usable = jnp.isfinite(change)
         change = jnp.where(usable, change, 0) + jnp.abs(moved - scale)
-        return number + 1, Scaled(choose(usable, after, flat), moved, ~(change > tolerance * scale + floor))
+        enough = jnp.where(number < PATIENT_STEPS, tolerance, tolerance**0.5) * scale + floor
+        return number + 1, Scaled(choose(usable, after, flat), moved, ~(change > enough))
 
     first = jnp.zeros((), int), start._replace(settled=~jnp.isfinite(start.scale))
     return lax.while_loop(lambda state: ~state[1].settled & (state[0] < steps), step, first)[1]

@@ -31,6 +31,9 @@ class Found(NamedTuple):
     doubtful: Array
     """The noise may be uneven, or its scale owed to ties."""
 
+    def members(self, shape: Plane, cloud: Cloud) -> Array:
+        return shape.squared_distances(cloud, self.structure.flat) <= self.threshold**2
+
     @staticmethod
     def blank(cloud: Cloud) -> "Found":
         number, vector = jnp.zeros_like(cloud.y[0]), jnp.zeros_like(cloud.rows(0))

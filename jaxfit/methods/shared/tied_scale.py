@@ -10,8 +10,8 @@ from jax import lax
 from jaxfit.methods.search.geometry import Cloud, Flat, Graph, along, blur, movement
 from jaxfit.methods.shared.residuals import NORMAL_MAD
 from jaxfit.methods.shared.sampling import probes, subsample
-from jaxfit.methods.shared.ties import Readings, find_ties, is_exact
-from jaxfit.numerics.control import choose, only_if
+from jaxfit.methods.shared.ties import Readings, find_ties, is_exact, lattice_step
+from jaxfit.numerics.control import choose, only_if, take
 from jaxfit.numerics.floats import Array
 from jaxfit.numerics.selection import median
 from jaxfit.numerics.sums import count_of, sum_each
@@ -52,7 +52,7 @@ def allowing_for_ties(
     that this may be needed.
     """
     sample = cloud_of(subsample(problem, SAMPLE))
-    suspect = _may_be_tied(Readings.of(sample.y, zero), sample, fit)
+    suspect = _may_be_tied(Readings.of(sample.y, zero), sample, fit, rounding)
     if not thorough:
         return fit._replace(tied=suspect)
     shape = Graph(problem.form.terms, problem.form.intercept)
@@ -61,6 +61,9 @@ def allowing_for_ties(
         ties = find_ties(Readings.of(sample.y, zero))
         step = ties.step(ties.readings.present)
         floor = (step if sample.weights is None else ties.step(ties.readings.present, _root_weights(sample))) / 2
+        lattice = lattice_step(ties.readings, along(sample, fit.flat), rounding) * (fit.scale <= rounding)
+        floor = jnp.maximum(floor, lattice / 2 * jnp.max(_root_weights(sample)))
+        ties = ties._replace(steps=jnp.maximum(ties.steps, lattice))
         heaped = (ties.copies > COMMON * sample.size) & (ties.heap | (ties.widths > 2 * step))
         heaped &= ties.copies > shape.sample_size + 1  # fewer are no more than any fit may pass through
 
@@ -92,12 +95,14 @@ def _root_weights(cloud: Cloud) -> Array:
     return 1 if cloud.weights is None else jnp.sqrt(cloud.weights)
 
 
-def _may_be_tied(readings: Readings, sample: Cloud, fit: MEstimate) -> Array:
-    """A cheap first test: one of a few readings is heaped, or many have more copies than near neighbours."""
+def _may_be_tied(readings: Readings, sample: Cloud, fit: MEstimate, rounding: Array) -> Array:
+    """A cheap first test on a few readings: heaped, more copies than near neighbours, or residuals on a grid."""
     some = probes(sample.size)
     reach = 2 * fit.scale / _root_weights(sample)
     distances = readings.distances(some)
     copies, near = sum_each([(distances <= r).astype(distances.dtype) for r in (readings.tolerance[some, None], reach)])
     apart = (copies > 1) & (2 * copies > near)
     heaped = (copies > COMMON * sample.size) & (copies > len(fit.flat.vector))
-    return heaped.any() | (apart.mean() > 0.25)
+    sizes = jnp.abs(along(take(sample, some), fit.flat))
+    shared = (jnp.abs(sizes - sizes[:, None]) <= rounding) & (sizes > rounding) & (some != some[:, None])
+    return heaped.any() | (apart.mean() > 0.25) | (fit.scale <= rounding) & shared.any()

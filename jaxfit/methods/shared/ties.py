@@ -73,9 +73,8 @@ class Ties(NamedTuple):
 
     def step(self, among: Array, factors: Array = 1) -> Array:
         """The step to which these readings were rounded, each times its factor; zero unless most of them are tied."""
-        return jnp.nan_to_num(
-            median(jnp.where(among & self.readings.present & ~self.heap, self.steps * factors, np.nan))
-        )
+        counted = among & self.readings.present & ~self.heap
+        return jnp.where(counted.any(), median(jnp.where(counted, self.steps * factors, np.nan)), 0)
 
 
 def find_ties(readings: Readings) -> Ties:
@@ -111,6 +110,18 @@ def grid_step(coordinates: Readings) -> Array:
     return only_if(likely, lambda rows: jax.vmap(steps)(rows).min(), coordinates, jnp.zeros_like(coordinates.zero[0]))
 
 
+def lattice_step(readings: Readings, residuals: Array, rounding: Array) -> Array:
+    """The step of a grid that shows in the residuals from an exact fit, or zero.
+
+    On a steep line, rounded readings need not tie. Their residuals do, at about the least gap between two readings.
+    """
+    sizes = jnp.where(jnp.abs(residuals) > rounding, jnp.abs(residuals), np.nan)
+    shared = Readings(sizes, readings.zero, rounding + readings.tolerance).copies(sizes == sizes) > 1
+    step, distances = jnp.where(shared, sizes, np.inf).min(), readings.distances()
+    (gaps,) = reduce_each([jnp.where(distances > readings.tolerance[:, None], distances, np.inf)], [np.inf], [lax.min])
+    return jnp.where((step <= 2.5 * gaps.min()) & shared.any(), step, 0)
+
+
 def is_repeat(ties: Ties, x: Array) -> Array:
     """Which readings are tied only with copies of the same point, at an x where nothing else was read."""
     places = _places(x)
@@ -139,7 +150,9 @@ def is_exact(ties: Ties, features: Array, residuals: Array, rounding: Array, unk
     values_hit = jnp.round(total(jnp.where(hit, 1 / ties.readings.copies(hit), 0)))
     # Under rounding, noise sends a reading to the next value. Outliers go anywhere.
     next_value = count_of(missed & ~ties.heap & (jnp.abs(residuals) <= 1.5 * ties.steps))
-    noiseless = (2 * next_value <= count_of(missed)) & (4 * next_value <= count_of(hit & ~ties.heap))
+    noiseless = (2 * next_value <= count_of(missed)) & (
+        4 * next_value <= jnp.maximum(count_of(hit & ~ties.heap) - unknowns, 0)
+    )
     # Any fit passes through as many values as it has unknowns, so it needs more, unless x has no other values.
     places = _places(features)
     hit_at_same_x = total((places[:, None] == jnp.where(hit, places, np.nan)).astype(places.dtype))

@@ -1,0 +1,95 @@
+"""An exact fit that may be owed to ties: judging it, and spreading the ties for another search."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfit.methods.search.consensus import count_within
+from jaxfit.methods.search.geometry import Cloud, Graph, Plane, along
+from jaxfit.methods.search.noise import Found
+from jaxfit.methods.search.scene import Scene
+from jaxfit.methods.search.threshold import SMALLEST_BAND
+from jaxfit.methods.shared.sampling import uniform
+from jaxfit.methods.shared.ties import Readings, Ties, find_ties, is_exact, is_repeat, lattice_step, stands_alone
+from jaxfit.numerics.control import take
+from jaxfit.numerics.floats import Array
+from jaxfit.numerics.sums import count_of
+
+FEW_STEPS = 3
+"""A threshold under this many steps of the readings holds only a few values."""
+FEWEST_IN_TAIL = 8
+
+
+def _readings(shape: Plane, scene: Scene, cloud: Cloud) -> Readings:
+    """A row for each coordinate that can be wrong: y alone, or all if distance is at right angles."""
+    basis = scene.basis
+    if isinstance(shape, Graph):
+        return jax.vmap(Readings.of)(cloud.y[None], -basis.level[None] / basis.y_unit)
+    return jax.vmap(Readings.of)(cloud.coordinates, -jnp.append(basis.origin, basis.level) / basis.y_unit)
+
+
+def _across(found: Found, coordinates: int) -> Array:
+    """Which of the last coordinates runs most nearly across the line."""
+    return jnp.argmax(jnp.abs(found.structure.flat.vector[-coordinates:]))
+
+
+def signs_of_ties(shape: Plane, scene: Scene, cloud: Cloud, found: Found) -> tuple[Array, Array]:
+    """Whether an exact fit may be owed to ties, among its members or its residuals; and the step of the latter."""
+    every, members = _readings(shape, scene, cloud), found.members(shape, cloud)
+    readings = take(every, _across(found, len(every.values)))
+    step = lattice_step(readings, along(cloud, found.structure.flat), found.threshold)
+    mostly_tied = 2 * count_of(members & (readings.copies(readings.present) > 1)) >= count_of(members)
+    return mostly_tied | (step > 0), step
+
+
+def spread_ties(shape: Plane, scene: Scene, cloud: Cloud, found: Found) -> tuple[Array, Cloud, Array]:
+    """Whether an exact fit is owed to ties; the cloud with each tie spread over its interval; and the lattice."""
+    every, members = jax.vmap(find_ties)(_readings(shape, scene, cloud)), found.members(shape, cloud)
+    (coordinates, n), (suspect, lattice) = every.widths.shape, signs_of_ties(shape, scene, cloud, found)
+    across = _across(found, coordinates)
+    ties, on_grid = take(every, across), (every.copies > 1).all(axis=0)
+    ties = ties._replace(steps=jnp.maximum(ties.steps * on_grid, lattice))
+    exact = is_exact(ties, cloud.x, along(cloud, found.structure.flat), found.threshold, shape.sample_size)
+    if not isinstance(shape, Graph):
+        exact |= _is_wall(every, across, members)
+
+    widths = jnp.where(is_repeat(ties, cloud.x), ties.readings.anything, jnp.maximum(every.widths, lattice))
+    counters = jnp.arange(n) * coordinates + jnp.arange(coordinates)[:, None]
+    shifts = widths * (uniform(~scene.problem.key, counters) - 0.5)
+    x = cloud.x if isinstance(shape, Graph) else cloud.x + shifts[:-1].T
+    return suspect & ~exact, cloud._replace(x=x, y=cloud.y + shifts[-1]), lattice
+
+
+def _is_wall(every: Ties, across: Array, members: Array) -> Array:
+    """At right angles, one value of a coordinate is a wall if it stands alone, or if other walls meet it."""
+    ties, lengthwise = take(every, across), jnp.roll(every.readings.values, -across, axis=0)[1:]
+    others, size = ties.readings.present & ~members, count_of(members)
+    common = every.copies > SMALLEST_BAND * count_of(ties.readings.present)
+    meets_walls = 4 * count_of(others & common.any(axis=0) & ~common[across]) > count_of(others)
+    is_line = jnp.where(members, every.readings.values - every.readings.values[:, jnp.argmax(members), None], 0).any()
+    one_value = (ties.readings.copies(members) == size).any()
+    return one_value & (meets_walls & is_line | stands_alone(ties, jnp.nan_to_num(lengthwise.T), members))
+
+
+def after_ties(shape: Plane, scene: Scene, cloud: Cloud, found: Found, lattice: Array) -> tuple[Found, Array]:
+    """Widen the band to hold the next values. A common y that lies mostly outside it is a fill value."""
+    readings = _readings(shape, scene, cloud)
+    ties = find_ties(take(readings, _across(found, len(readings.values))))
+    squared = shape.squared_distances(cloud, found.structure.flat)
+    members = found.members(shape, cloud)
+    reaching = squared <= (found.threshold + ties.steps / 2) ** 2  # a thin band may lie between two values
+    step = jnp.maximum(ties.step(jnp.where(members.any(), members, reaching)), lattice)
+    rests_on_ties = found.threshold < FEW_STEPS * step
+
+    def past_tail(_: Array, threshold: Array) -> Array:
+        """The commonest counts can pass for a thin line. The rarer ones then crowd its flanks."""
+        inside = count_within(squared, threshold)
+        beside = count_within(squared, 2 * threshold) - inside
+        crowded = beside > jnp.maximum(SMALLEST_BAND * inside, FEWEST_IN_TAIL)
+        return jnp.where(rests_on_ties & crowded, 1.5 * threshold, threshold)
+
+    found = found._replace(threshold=lax.fori_loop(0, 6, past_tail, jnp.maximum(found.threshold, 1.5 * step)))
+    inside = ties.readings.copies(found.members(shape, cloud))
+    fills = (2 * inside < ties.copies) & (ties.copies > SMALLEST_BAND * cloud.size) & isinstance(shape, Graph)
+    return found, jnp.where(fills.any(), cloud.y[jnp.argmax(jnp.where(fills, inside, -1))], np.nan)
