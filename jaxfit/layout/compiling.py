@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-MOST_KERNELS = 96
-"""The largest hold about 400 maps, and Linux allows a process 65,530."""
+MOST_KERNELS = 80
+"""The largest hold about 750 maps, and Linux allows a process 65,530."""
 
 # Lets LLVM vectorise sums, which makes them four times as fast. NaN, infinity and division keep their meaning,
 # and `numerics.floats.pin` guards the places where order matters.

@@ -182,6 +182,5 @@ def _solve(method: York, problem: Problem) -> Estimate:
     estimate = points.estimate(angle)
     # The scan's sums cancel, so its minimum is only known to a share of its typical value.
     missed = chi2 > 1.01 * scan.min() + epsilon(chi2) ** 0.5 * scan[len(scan) // 4]
-    return estimate | {
-        "status": jnp.where((estimate["status"] == 0) & missed, int(Status.NOT_CONVERGED), estimate["status"])
-    }
+    status = estimate["status"]
+    return estimate | {"status": jnp.where((status == 0) & missed, int(Status.NOT_CONVERGED), status)}

@@ -10,12 +10,14 @@ from jax import lax
 
 from jaxfit.methods.search.geometry import Cloud, Flat, Graph, along, unit
 from jaxfit.methods.shared.basis import Basis, mean_point
-from jaxfit.methods.shared.leverage import FEW_POINTS, hat_root, leverages
+from jaxfit.methods.shared.leverage import DECISIVE, FEW_POINTS, hat_root, leverages
 from jaxfit.methods.shared.sampling import subsample, uniform
 from jaxfit.numerics.control import choose
 from jaxfit.numerics.floats import Array, epsilon
 from jaxfit.numerics.sums import product, reduce_each, total
 from jaxfit.problem import Problem
+
+MOST_CANDIDATES = 256
 
 
 def is_thin(sample: Problem) -> Array:
@@ -87,8 +89,8 @@ def exchange_lone_points(shape: Graph, cloud: Cloud, flat: Flat, gain: Callable[
             """The residuals once the fit passes through this point, with the least change at the inliers."""
             return residuals - product(root, root[point]) * (residuals[point] / reach[point])
 
-        candidates = present & ~inliers & (reach > 0.5)
-        _, points = lax.top_k(jnp.where(candidates, reach, 0).astype(np.float32), min(len(reach), 256))
+        candidates = present & ~inliers & (reach > 0.5)  # those that share the lone point's level
+        _, points = lax.top_k(jnp.where(candidates, reach, 0).astype(np.float32), min(len(reach), MOST_CANDIDATES))
         scores = jnp.where(candidates[points], jax.vmap(lambda point: total(gain(moved_to(point) ** 2)))(points), 0)
         agreeing = gain(moved_to(points[jnp.argmax(scores)]) ** 2) > 0
         after = shape.refit(cloud, state.flat, agreeing)
@@ -97,6 +99,6 @@ def exchange_lone_points(shape: Graph, cloud: Cloud, flat: Flat, gain: Callable[
         return _Exchange(state.step + 1, choose(improved, after, state.flat), improved)
 
     _, inliers, root = examine(flat)
-    lone = (present & ~inliers & ((root**2).sum(axis=1) > 0.5)).any()
+    lone = (inliers & ((root**2).sum(axis=1) > DECISIVE)).any()
     first = _Exchange(jnp.zeros((), int), flat, lone)
     return lax.while_loop(lambda state: state.improved & (state.step < shape.sample_size), exchange, first).flat

@@ -16,7 +16,7 @@ from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array
 from jaxfit.numerics.sums import count_of
 
-FEW_STEPS = 3
+FEW_STEPS = 2.5
 """A threshold under this many steps of the readings holds only a few values."""
 FEWEST_IN_TAIL = 8
 
@@ -85,7 +85,8 @@ def after_ties(shape: Plane, scene: Scene, cloud: Cloud, found: Found, lattice: 
     def past_tail(_: Array, threshold: Array) -> Array:
         """The commonest counts can pass for a thin line. The rarer ones then crowd its flanks."""
         inside = count_within(squared, threshold)
-        beside = count_within(squared, 2 * threshold) - inside
+        rarer = ties.copies < inside / 3  # which a fill value is not
+        beside = count_of(rarer & (squared > threshold**2) & (squared <= 4 * threshold**2))
         crowded = beside > jnp.maximum(SMALLEST_BAND * inside, FEWEST_IN_TAIL)
         return jnp.where(rests_on_ties & crowded, 1.5 * threshold, threshold)
 

@@ -12,6 +12,8 @@ from jaxfit.numerics.selection import to_keys
 from jaxfit.numerics.sums import count_of, product, reduce_each
 from jaxfit.problem import Problem
 
+DECISIVE = 0.9
+"""A fit must pass through a point of this leverage."""
 FEW_POINTS = 16
 """A feature that fewer points have is rare. Their leverage is at least the reciprocal of this."""
 

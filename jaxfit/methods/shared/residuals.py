@@ -5,7 +5,7 @@ import numpy as np
 from jax import lax
 
 from jaxfit.methods.shared.basis import Basis
-from jaxfit.methods.shared.leverage import in_small_level
+from jaxfit.methods.shared.leverage import DECISIVE, in_small_level
 from jaxfit.methods.shared.regression import Errors, explained, is_determined, is_sound, weighted_gram
 from jaxfit.model import Line, predict
 from jaxfit.numerics.floats import Array, epsilon
@@ -16,8 +16,6 @@ from jaxfit.status import Status
 
 NORMAL_MAD = 0.6744897501960817
 """The median of |z| for a standard normal z."""
-DECISIVE = 0.9
-"""The fit must pass through a point of this leverage."""
 
 
 def as_vector(line: Line, intercept: bool) -> Array:
