@@ -38,7 +38,7 @@ class Huber(Method):
 
     remedies = {
         Status.NO_CONSENSUS: "The points near the fit do not determine every coefficient and its error. "
-        " Add points, or raise k",
+        "Add points, or raise k",
         Status.NOT_CONVERGED: "The result is the last iterate. With this many outliers, use MM or Ransac",
     }
 
