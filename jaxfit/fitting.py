@@ -16,7 +16,7 @@ from jaxfit.problem import Data, Estimate, Fields, Grouping, Method
 from jaxfit.report import failures, text
 from jaxfit.result import Fit, in_place_of_samples
 from jaxfit.result.context import Context, Dimensions, Groups, Recipe, Rows
-from jaxfit.status import ConvergenceWarning, FitError, Status
+from jaxfit.status import ConvergenceWarning, Status
 
 DEFAULT_METHOD = LeastSquares()
 
@@ -151,8 +151,7 @@ def report_outcome(estimate: Estimate, context: Context, fields: Fields) -> None
             names = text.term_names(context.x_names, context.form.features, 1)
             readable = all(getattr(values, "is_fully_addressable", True) for values in fields.values())
             points = {name: np.asarray(values) for name, values in fields.items() if readable}
-            message = failures.explain(Status(code), context.form, int(estimate["n_obs"]), points, names, remedies)
-            raise FitError(message, Status(code))
+            raise failures.explain(Status(code), context.form, int(estimate["n_obs"]), points, names, remedies)
     elif Status.NOT_CONVERGED in remedies and (stopped := int((status == int(Status.NOT_CONVERGED)).sum())):
         which = f"{stopped:,} of {math.prod(status.shape):,} fits" if status.ndim else "The fit"
         warnings.warn(f"{which} did not converge. {remedies[Status.NOT_CONVERGED]}", ConvergenceWarning, stacklevel=4)

@@ -69,7 +69,7 @@ def _read(chunks: Iterable[tuple], options: dict[str, Any]) -> Iterator[inputs.I
             if _describe(part) != expected:
                 raise ValueError(f"x has {_describe(part)}, but earlier chunks had {expected}")
         except FitError as error:
-            raise FitError(f"chunk {number}: {error}", error.status) from None
+            raise FitError(f"chunk {number}: {error.cause}", error.status, error.remedy, error.point) from None
         except (TypeError, ValueError) as error:
             raise type(error)(f"chunk {number}: {error}") from None
         yield part
@@ -93,6 +93,6 @@ def _read_one(chunk: Any, options: dict[str, Any]) -> inputs.Input:
     part = inputs.prepare(given, table=None, axis=-1, **options)
     if part.data.batch:
         raise ValueError(f"y must be (n,), as a stream is one dataset; got {np.shape(chunk[1])}")
-    if cause := invalid_value(part.data.fields):
-        raise FitError(cause, Status.INVALID_DATA)
+    if error := invalid_value(part.data.fields):
+        raise error
     return part

@@ -5,26 +5,26 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxfit.problem import Fields, Form
-from jaxfit.status import Status
+from jaxfit.status import FitError, Status
 
 MOST_ROWS_INSPECTED = 100_000
 
 
 def explain(
     status: Status, form: Form, n_obs: int, fields: Fields, names: Sequence[str], own: Mapping[Status, str]
-) -> str:
+) -> FitError:
     """`own` holds the method's texts, which replace the general ones unless the data shows a plainer cause."""
-    if status == Status.INVALID_DATA and (cause := invalid_value(fields, strict_sigma=status not in own)):
-        return cause
+    if status == Status.INVALID_DATA and (error := invalid_value(fields, strict_sigma=status not in own)):
+        return error
     if status in own:
-        return own[status]
+        return FitError(own[status], status)
     if status == Status.TOO_FEW_POINTS:
-        remedy = "Add points or drop terms" + ("; or use LeastSquares(ridge=...)" if n_obs > 1 else "")
         found = f"{n_obs} usable point{'' if n_obs == 1 else 's'} for {form.unknowns} unknowns"
-        return f"Too few points: {found} (NaN and zero weights mean absent). {remedy}"
+        cause = f"Too few points: {found} (NaN and zero weights mean absent)"
+        return FitError(cause, status, "Add points or drop terms", alternative="ridge" if n_obs > 1 else None)
     if status == Status.SINGULAR:
         return _singular(form, fields, names)
-    return f"The fit ended with status {status.name}"
+    return FitError(f"The fit ended with status {status.name}", status)
 
 
 def _present(fields: Fields) -> np.ndarray:
@@ -33,7 +33,7 @@ def _present(fields: Fields) -> np.ndarray:
     return ~absent & (fields.get("weights", 1) != 0)  # type: ignore[no-any-return]
 
 
-def invalid_value(fields: Fields, strict_sigma: bool = True) -> str | None:
+def invalid_value(fields: Fields, strict_sigma: bool = True) -> FitError | None:
     """The first value of one dataset that no fit can use, if there is one."""
     for name, values in fields.items():
         if values.dtype.kind == "m" or not len(values):
@@ -47,25 +47,24 @@ def invalid_value(fields: Fields, strict_sigma: bool = True) -> str | None:
             if bad.any() and (places := np.argwhere(bad & _present(fields)[:, None])).size:
                 row, column = places[0]
                 kind = "infinite" if np.isinf(values[row, column]) else "negative" if values[row, column] else "zero"
-                return f"{name} is {kind} at point {row}. {remedy}"
+                return FitError(f"{name} is {kind}", Status.INVALID_DATA, remedy, int(row))
     return None
 
 
-def _singular(form: Form, fields: Fields, names: Sequence[str]) -> str:
+def _singular(form: Form, fields: Fields, names: Sequence[str]) -> FitError:
     if form.degree > 1:
-        return (
-            f"{names[0]} has too few distinct values for degree {form.degree}. Lower it, or use LeastSquares(ridge=...)"
-        )
+        cause = f"{names[0]} has too few distinct values for degree {form.degree}"
+        return FitError(cause, Status.SINGULAR, "Lower it", alternative="ridge")
     if form.features == 1:
-        return (
-            f"{names[0]} has no spread: all its values are equal, so no slope exists. "
-            "For a vertical line, use Orthogonal() or Ransac(distance='orthogonal')"
-        )
+        cause = f"{names[0]} has no spread: all its values are equal, so no slope exists"
+        return FitError(cause, Status.SINGULAR, "Add points at another x", alternative="orthogonal")
     involved = [names[j] for j in _dependent_columns(fields, form.intercept)] if fields else []
     cause = (
         f"{involved[0]} is constant" if len(involved) == 1 else f"{', '.join(involved) or 'The features'} are collinear"
     )
-    return f"{cause}, so the coefficients are not determined. Drop a column, or use LeastSquares(ridge=...)"
+    return FitError(
+        f"{cause}, so the coefficients are not determined", Status.SINGULAR, "Drop a column", alternative="ridge"
+    )
 
 
 def _dependent_columns(fields: Fields, intercept: bool) -> np.ndarray:
