@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from jaxfit import forking  # must see a fork that comes before the first fit
+
 if TYPE_CHECKING:
     from jaxfit import datasets
     from jaxfit.fitting import fit

@@ -2,16 +2,18 @@
 
 import math
 import warnings
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxfit import inputs, layout
-from jaxfit.inputs import tables
+from jaxfit.inputs import tables, times
 from jaxfit.inputs.values import KindError, as_key
+from jaxfit.inputs.weights import common_weight
 from jaxfit.methods.least_squares import LeastSquares
-from jaxfit.numerics.floats import namespace
+from jaxfit.numerics.floats import Array, namespace
 from jaxfit.problem import Data, Estimate, Fields, Grouping, Method
 from jaxfit.report import failures, text
 from jaxfit.result import Fit, in_place_of_samples
@@ -31,7 +33,7 @@ def fit(
     intercept: bool = True,
     weights: Any = None,
     sigma: Any = None,
-    axis: int | str = -1,
+    axis: int | str | None = None,
     groups: Any = None,
     window: int | None = None,
     per: str = "day",
@@ -49,7 +51,7 @@ def fit(
         intercept: False fits through the origin.
         weights: Inverse variances up to a common factor.
         sigma: Absolute one-sigma error bars of y, as a scalar or per point.
-        axis: The sample axis of y; for xarray, a dimension's name.
+        axis: The sample axis of y, by default the last. For xarray, a dimension's name, by default that of x.
         groups: A label per point. Gives one fit per label.
         window: Gives at each point the fit of the last `window` points.
         per: The unit of dates and durations: "second", "minute", "hour", "day" or "year".
@@ -64,34 +66,47 @@ def fit(
     """
     check_method(method)
     key, solver = as_key(key), method.prepared()
-    bare = data is weights is sigma is groups is window is None and (degree, axis, per) == (1, -1, "day")
+    bare = data is weights is sigma is groups is window is None and (degree, per) == (1, "day") and axis in (None, -1)
     if bare and intercept is True and (arrays := inputs.plain_dataset(x, y, solver, key)):
         # The commonest call is also the smallest, and reading arguments in general would add a third to its time.
         estimate = layout.solve(arrays, solver, key, progress=progress)
-        return _finished(estimate, Context(arrays.form, type(method)), arrays)
+        return _finished(estimate, Context(arrays.form, type(method), x_times=("",)), arrays)
 
     given = {"x": x, "y": y} | {name: v for name, v in (("weights", weights), ("sigma", sigma)) if v is not None}
     given |= {name: getattr(method, name) for name in method.per_point}
-    read = inputs.prepare(
-        given, table=data, axis=axis, degree=degree, intercept=intercept, per=per, settings=(solver, key)
-    )
-    arrays, window, grouping = read.data, _checked_window(window), None
-    context = _context(read, type(method), y if data is None else data, window, per)
+    prepare = partial(inputs.prepare, given, table=data, axis=axis, degree=degree, intercept=intercept, per=per)
+    read, like = prepare(settings=(solver, key)), y if data is None else data
+    window, grouping = _checked_window(window), None
     if groups is not None:
         tables.check_same_order([data, y, groups])
-        grouping, labels = inputs.read_groups(groups, read.source, arrays.n, context.library)
+        grouping, labels = inputs.read_groups(groups, read.source, read.data.n, tables.library_of(like))
 
-    estimate = layout.solve(arrays, solver, key, grouping, window, progress)
+    try:
+        estimate = layout.solve(read.data, solver, key, grouping, window, progress)
+    except layout.HiddenTracers as tracers:
+        read = prepare(settings=tracers.args)
+        estimate = layout.solve(read.data, solver, key, grouping, window, progress)
+
+    arrays, context = read.data, _context(read, type(method), like, window, per)
     if grouping is not None:
         codes = grouping.codes.copy() if "inliers" in estimate or window is not None else None
         context = context._replace(groups=Groups(labels.columns, codes, arrays.n, labels.types, labels.by_name))
+    if weights is not None:
+        estimate["weight"] = _for_each_fit(common_weight(arrays.fields["weights"]), estimate["level"])
     if context.replaces_axis:
         estimate = in_place_of_samples(estimate, read.axis, window is not None)
     if read.one_sigma is not None:
-        estimate["sigma"] = namespace(estimate["level"]).full_like(estimate["level"], read.one_sigma)
+        estimate["sigma"] = _for_each_fit(read.one_sigma, estimate["level"])
     if read.device is not None and not context.gives_jax:
         estimate = jax.device_put(estimate, read.device)
     return _finished(estimate, context, arrays, grouping)
+
+
+def _for_each_fit(value: Array, like: Array) -> Array:
+    """A value for all series or for each, repeated over their groups or windows."""
+    xp = namespace(like)
+    value = xp.asarray(value, like.dtype)
+    return xp.broadcast_to(value.reshape(value.shape + (1,) * (like.ndim - value.ndim)), like.shape)
 
 
 def _checked_window(window: Any) -> int | None:
@@ -116,7 +131,8 @@ def _context(read: inputs.Input, method: type[Method], table: Any, window: int |
         x_names=read.x_names,
         y_names=read.y_names,
         per=per,
-        x_time=read.x_time,
+        x_time=times.foremost(read.x_times),
+        x_times=read.x_times,
         library=tables.library_of(table),
         dimensions=dimensions,
         rows=None if index is None else Rows(index),
@@ -129,8 +145,10 @@ def _finished(estimate: Estimate, context: Context, data: Data, grouping: Groupi
     if not context.method.interval_method(0.5):
         return Fit(estimate, context)
     kept = {name: v if isinstance(v, jax.Array) else v.copy() for name, v in data.fields.items()}
+    for name in ("x", "y"):  # whether rounding left anything over must not change the structure of the tree
+        kept.setdefault(f"{name}_low", np.empty(0, data.dtype))
     grouping = grouping and grouping._replace(codes=grouping.codes.copy())
-    recipe = Recipe(data.dtype, context.axis, grouping, context.window)
+    recipe = Recipe(context.axis, grouping, context.window)
     return Fit(estimate, context._replace(recipe=recipe), kept)
 
 
@@ -146,7 +164,9 @@ def report_outcome(estimate: Estimate, context: Context, fields: Fields) -> None
     status, remedies = estimate["status"], context.method.remedies
     if isinstance(status, jax.core.Tracer):
         return
-    if status.ndim == 0 and (code := int(status)) != Status.NOT_CONVERGED:
+    # Under a plain `grad` the status is known, but the fit is traced all the same.
+    raises = status.ndim == 0 and not isinstance(estimate["coef"], jax.core.Tracer)
+    if raises and (code := int(status)) != Status.NOT_CONVERGED:
         if code:
             names = text.term_names(context.x_names, context.form.features, 1)
             readable = all(getattr(values, "is_fully_addressable", True) for values in fields.values())

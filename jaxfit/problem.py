@@ -6,7 +6,7 @@ The layout code reduces batches, groups, windows and shards to that case, and kn
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
@@ -43,6 +43,8 @@ class Form(NamedTuple):
     """Ticks per unit, where x and y arrive as 64-bit integers."""
     shared_design: bool = False
     """Only y differs between the datasets of the batch."""
+    date_column: int | None = None
+    """The feature that holds dates, which put the points in order of time."""
 
     @property
     def terms(self) -> int:
@@ -254,6 +256,19 @@ class Method:
     def prepared(self) -> "Method":
         """This method as the solver takes it: a pytree that is equal for equal settings."""
         return self.without_points()
+
+    @property
+    def calls_python(self) -> bool:
+        """Whether the method holds a user's functions, which must be `traced` before each fit."""
+        return False
+
+    def traced(self, form: Form, lengths: Collection[int], dtype: np.dtype) -> "Method":
+        """This method with those functions as what they do now, to datasets of these lengths."""
+        return self
+
+    def result_bytes(self, form: Form, n: int, itemsize: int) -> dict[str, int]:
+        """The size of the largest parts of one dataset's estimate, by the user's words for them."""
+        return {"coefficients and errors": (form.terms**2 + 3 * form.terms + 7) * itemsize}
 
     @functools.cached_property
     def has_plain_settings(self) -> bool:

@@ -8,7 +8,9 @@ import numpy as np
 
 from jaxfit import inputs, layout
 from jaxfit.fitting import DEFAULT_METHOD, check_method, report_outcome
+from jaxfit.inputs import times
 from jaxfit.inputs.values import as_key
+from jaxfit.inputs.weights import common_weight
 from jaxfit.layout.progress import Progress
 from jaxfit.layout.stream import Stream
 from jaxfit.problem import Method
@@ -48,11 +50,16 @@ def fit_stream(
     with Progress(progress) as bar:
         bar.open_ended = True
         stream = Stream(layout.start_job(first.data, solver, as_key(0), bar), stage)
+        weight = np.zeros(())
         for part in itertools.chain([first], parts):
             stream.add(part.data)
+            own = common_weight(part.data.fields.get("weights", np.ones(1)))
+            weight = own if weight == 0 else weight if own in (0, weight) else np.array(np.nan)
         estimate = stream.estimate()
-    names = {"x_names": first.x_names, "y_names": first.y_names, "per": per, "x_time": first.x_time}
-    context = Context(form, type(method), **names)  # type: ignore[arg-type]
+    if weight != 1 or form.weighting:
+        estimate["weight"], form = np.asarray(weight, float), form._replace(weighting="weights")
+    context = Context(form, type(method), x_names=first.x_names, y_names=first.y_names, per=per)
+    context = context._replace(x_time=times.foremost(first.x_times), x_times=first.x_times)
     report_outcome(estimate, context, {})
     return Fit(estimate, context)
 
@@ -78,7 +85,8 @@ def _read(chunks: Iterable[tuple], options: dict[str, Any]) -> Iterator[inputs.I
 def _describe(part: inputs.Input) -> str:
     features = part.data.form.features
     names = f" {part.x_names}" if features > 1 and part.x_names else ""
-    return f"{features} column{'s' * (features > 1)}{names} of {'dates' if part.x_time else 'numbers'}"
+    kinds = [time or "numbers" for time in part.x_times]
+    return f"{features} column{'s' * (features > 1)}{names} of {', '.join(kinds if any(part.x_times) else kinds[:1])}"
 
 
 def _read_one(chunk: Any, options: dict[str, Any]) -> inputs.Input:

@@ -1,20 +1,18 @@
 """The pure model, gradient descent and the gradient check."""
 
 import threading
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
 
 import jaxfit as jf
-from jaxfit.methods.stepping.fingerprint import frozen
-from jaxfit.methods.stepping.optimizers import opened, rebuilt
+from jaxfit.methods.stepping.closures import opened, rebuilt
 
 pytestmark = pytest.mark.xdist_group("descent")
 
@@ -130,57 +128,138 @@ def test_a_loss_that_counts_its_points_cannot_skip_gaps():
     def loss(line, x, y):
         return (jnp.sum((jf.predict(line, x) - y) ** 2) + line.coef[0] ** 2) / len(y)
 
-    with pytest.raises(jf.FitError, match="cannot skip gaps"):
-        jf.fit([1, 2, 3, 4], [1, 2, np.nan, 5], jf.GradientDescent(optax.sgd(0.1), loss=loss))
+    for function in (loss, lambda line, x, y: np.ones(4) @ (jf.predict(line, x) - y) ** 2):
+        with pytest.raises(jf.FitError, match="cannot skip gaps"):
+            jf.fit([1, 2, 3, 4], [1, 2, np.nan, 5], jf.GradientDescent(optax.sgd(0.1), loss=function))
 
 
-def test_a_changed_attribute_compiles_and_a_count_of_calls_does_not():
-    def grad(line, x, y):
-        calls.append(1)
-        return jf.Line(jnp.full(1, settings.push), 0.0)
-
-    settings, calls = SimpleNamespace(), []
-    for settings.push in (1.0, 2.0):
-        method = jf.GradientDescent(optax.sgd(1), 1, 0, grad=grad, standardize=False)
-        assert jf.fit([1, 2, 3], [1, 2, 4], method).slope == -settings.push
-    traced = len(calls)
-    assert jf.fit([1, 2, 3], [1, 2, 5], method).slope == -2 and len(calls) == traced
+@pytest.mark.parametrize(("rate", "steps", "tol"), [(1.05, 100, 0), (1.01, 40, 0), (1.05, 50, 1e-10), (30, 1, 0)])
+def test_a_run_that_blows_up_has_diverged(data, rate, steps, tol):
+    """In standard coordinates, each step multiplies the error by 1 - 2 * rate."""
+    x, y = data
+    f = jf.fit(x, [y], jf.GradientDescent(optax.sgd(rate), steps, tol))
+    assert f.status[0] == jf.Status.DIVERGED and np.isnan(f.slope[0])
 
 
-def test_a_function_differs_just_when_what_it_can_reach_does():
-    class Model:
-        strength = 1
+def test_only_the_minimum_has_errors(data):
+    short, done = (jf.fit(*data, jf.GradientDescent(optax.sgd(0.05), steps, 0)) for steps in (10, 200))
+    assert short.ok and np.isnan([short.slope_stderr, short.slope_pvalue, *short.interval(0)]).all()
+    assert done.slope_stderr == pytest.approx(jf.fit(*data).slope_stderr)
+    assert jf.fit([1, 2, 3], [3, 5, 7], jf.GradientDescent(optax.sgd(0.05))).slope_stderr < 1e-9
 
-        def __call__(self, line):
-            return self.strength
 
-        @property
-        def coef(self):
-            raise RuntimeError("not fitted yet")
+@pytest.fixture
+def plane(rng):
+    x = rng.normal(size=(50, 1)) + rng.normal(size=(50, 3)) * [1, 2, 0.7] + 0.5
+    return x, x @ [1, -0.5, 2] + 1 + 0.1 * rng.normal(size=50)
 
-    model, table, weights = Model(), pd.DataFrame({"w": [1.0], "name": ["a"]}), np.ma.ones(10**5)
-    options, penalties, module = {"deep": [{1}]}, pd.Series({"l1": 1.0, "l2": 0.0}), ModuleType("settings")
-    module.number = 1
 
-    def build():
-        return lambda line: jnp.sum(model(line.coef), table, weights, options, penalties, module.number)
+def test_decay_is_ridge_in_the_users_units(plane):
+    x, y = plane
+    decay = optax.add_decayed_weights(0.4, mask=jf.Line(True, False))
+    f = jf.fit(x, y, jf.GradientDescent(optax.chain(decay, optax.sgd(0.05))))
+    assert f.ok and np.isnan(f.coef_stderr).all()
+    assert_allclose(flat(f), flat(jf.fit(x, y, jf.LeastSquares(ridge=0.2 * len(y)))), rtol=1e-7)
 
-    seen = set()
-    for change in (
-        lambda: None,
-        lambda: setattr(Model, "strength", 2),
-        lambda: setattr(model, "strength", 3),
-        lambda: table.__setitem__("w", 2.0),
-        lambda: weights.__setitem__(-1, np.ma.masked),
-        lambda: options["deep"][0].add(2),
-        lambda: setattr(penalties, "index", ["l2", "l1"]),
-        lambda: setattr(module, "number", 2),
-    ):
-        change()
-        assert frozen(build()) == frozen(build()) and frozen(build()) not in seen
-        seen.add(frozen(build()))
-    options["unreadable"] = threading.Lock()
-    assert frozen(build()) != frozen(build())
+
+@pytest.mark.parametrize("momentum", [None, 0.9])
+def test_a_constraint_gives_the_constrained_minimum(plane, momentum):
+    x, y = plane
+    f = jf.fit(x, y, jf.GradientDescent(optax.chain(optax.sgd(0.02, momentum), optax.keep_params_nonnegative())))
+    assert f.ok and f.coef[1] == 0
+    assert_allclose(flat(f), optimize.nnls(np.c_[np.ones(50), x], y)[0], rtol=1e-7)
+
+
+def test_a_frozen_intercept_is_the_users(plane):
+    x, y = plane
+    optimizer = optax.multi_transform({"free": optax.sgd(0.05), "held": optax.set_to_zero()}, jf.Line("free", "held"))
+    f = jf.fit(x, y, jf.GradientDescent(optimizer, init=jf.Line(np.zeros(3), 4.0)))
+    assert_allclose(flat(f), [4, *np.linalg.lstsq(x, y - 4)[0]], rtol=1e-7)
+
+
+def test_a_rate_that_runs_out_is_not_convergence(plane):
+    optimizer = optax.chain(optax.add_decayed_weights(0.1), optax.sgd(optax.linear_schedule(0.01, 0, 5)))
+    with pytest.warns(jf.ConvergenceWarning):
+        jf.fit(*plane, jf.GradientDescent(optimizer, steps=50))
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optax.lbfgs(),
+        optax.sm3(0.1),
+        optax.chain(optax.add_decayed_weights(0), optax.sgd(0.1)),
+        optax.MultiSteps(optax.sgd(0.1), 2),
+    ],
+    ids=["lbfgs", "sm3", "no decay", "accumulating"],
+)
+def test_optimizers_that_only_follow_the_gradient_need_no_scaling(data, optimizer):
+    x, y = data[0] * 1e6, data[1]
+    assert_allclose(flat(jf.fit(x, y, jf.GradientDescent(optimizer, tol=1e-4))), flat(jf.fit(x, y)), rtol=1e-2)
+
+
+def test_an_optimizer_that_cannot_run_says_why(data):
+    with pytest.raises(TypeError, match="parameters are one Line.*fast"):
+        jf.fit(*data, jf.GradientDescent(optax.lookahead(optax.sgd(0.1), 5, 0.5)))
+
+
+def one_step(**functions):
+    """The slope after it is minus the gradient at zero, times the rate."""
+    method = jf.GradientDescent(**{"optimizer": optax.sgd(1)} | functions, steps=1, tol=0, standardize=False)
+    return jf.fit([1, 2, 3], [1, 2, 4], method).slope
+
+
+def through_a_rule(line, x, y):
+    scaled = jax.custom_jvp(lambda slope: slope)
+    scaled.defjvp(lambda slope, change: (slope[0], -SETTINGS.push * change[0]))
+    return scaled(line.coef[0])
+
+
+def through_a_nested_jit(line, x, y):
+    return jax.jit(lambda coef: -(coef * np.full(3, SETTINGS.push)).mean())(line.coef)
+
+
+SETTINGS = SimpleNamespace(lock=threading.Lock())
+READERS = {
+    "loss": {"loss": lambda line, x, y: -SETTINGS.push * line.coef[0]},
+    "gradient": {"grad": lambda line, x, y: jf.Line(jnp.full(1, -SETTINGS.push), 0.0)},
+    "custom derivative": {"loss": through_a_rule},
+    "nested jit": {"loss": through_a_nested_jit},
+    "schedule": {"loss": lambda line, x, y: -line.coef[0], "optimizer": optax.sgd(lambda step: SETTINGS.push)},
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_functions_are_never_out_of_date(reader, compilations):
+    for SETTINGS.push in (0.5, 0.5 + 1e-9, 0.5):
+        compilations.clear()
+        assert one_step(**READERS[reader]) == pytest.approx(SETTINGS.push, rel=1e-12)
+    assert not compilations
+
+
+def test_new_arrays_in_a_closure_compile_nothing(compilations):
+    for shares in (np.array([0.1, 0.2, 0.3]), np.array([0.3, 0.1, 0.0])):
+        compilations.clear()
+        found = one_step(loss=lambda line, x, y, shares=shares: -(shares @ jf.predict(line, x)))
+        assert found == pytest.approx(shares @ [1, 2, 3], rel=1e-14)
+    assert not compilations
+
+
+def test_a_loss_may_close_over_a_tracer(data):
+    def slope(penalty):
+        def loss(line, x, y):
+            return jf.mse(line, x, y) + penalty * line.coef[0] ** 2
+
+        return jf.fit(*data, jf.GradientDescent(optax.sgd(0.1), 300, 0, loss=loss)).slope
+
+    expected = [jf.fit(*data, jf.LeastSquares(ridge=100 * penalty)).slope for penalty in (0, 50)]
+    assert_allclose(jax.vmap(slope)(jnp.array([0.0, 50])), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("layout", [{"groups": np.arange(100) >= 30}, {"window": 30}], ids=["groups", "windows"])
+def test_own_loss_in_other_layouts(data, layout):
+    method = jf.GradientDescent(optax.sgd(0.3), loss=lambda line, x, y: jnp.mean((jf.predict(line, x) - y) ** 2))
+    assert_allclose(jf.fit(*data, method, **layout).slope, jf.fit(*data, **layout).slope, rtol=1e-6)
 
 
 OPTIMIZERS = {

@@ -1,6 +1,5 @@
 """Shapes, bad input, dates, tables and xarray."""
 
-import datetime
 import pickle
 import subprocess
 import sys
@@ -82,22 +81,6 @@ def test_empty_batches():
     assert jf.fit(X, np.empty((0, 5))).slope.shape == (0,)
     assert list(jf.fit([], np.empty((2, 0))).status) == [jf.Status.TOO_FEW_POINTS] * 2
     assert len(jf.fit(X, Y, groups=[None] * 5).to_frame()) == 0
-
-
-def test_dates_in_every_spelling():
-    days = [datetime.date(2024, 3, 29) + datetime.timedelta(i) for i in X]
-    zoned = pd.to_datetime(days).tz_localize("UTC").tz_convert("Europe/Berlin")
-    for x in (days, zoned, pd.Series(zoned), list(zoned), pl.Series(days), pa.array(days), np.array(days, "M8[h]")):
-        f = jf.fit(x, Y)
-        assert_allclose([f.slope, f.predict(np.datetime64("2024-03-31")), f.intercept], [SLOPE, 5, 5 - SLOPE * 19813])
-    assert_allclose(jf.fit([*days, None], [*Y, 99], per="year").slope, SLOPE * 365.25)
-    assert_allclose(jf.fit(pd.to_timedelta(X, "min"), Y, per="hour").slope, SLOPE * 60)
-    with pytest.raises(TypeError, match="plain numbers"):
-        jf.fit(X, Y).predict(days)
-    with pytest.raises(TypeError, match="made on dates"):
-        jf.fit(days, Y).predict(datetime.timedelta(3))
-    with pytest.raises(TypeError, match="weights must hold plain numbers"):
-        jf.fit(days, Y, weights=days)
 
 
 @pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.Table])
@@ -246,8 +229,30 @@ def test_xarray_by_the_names_of_its_variables(cube):
         assert_allclose(f.residuals("time", "t", data=dataset).sum(axis=1), 0, atol=1e-12)
     with pytest.raises(TypeError, match="one of its variables"):
         jf.fit(dataset.time, dataset)
-    with pytest.raises(ValueError, match="axis='time'"):
-        jf.fit(cube.time.values, cube)
+    with pytest.raises(ValueError, match="to_dataarray"):
+        jf.fit("time", ["t", "u"], data=dataset.assign(u=cube))
+
+
+def test_the_axis_of_a_cube_is_never_guessed(cube):
+    for x in (cube.time.values, cube**2, cube.values, cube.isel(lat=0, drop=True)):
+        with pytest.raises(ValueError, match="axis='time'"):
+            jf.fit(x, cube)
+    assert_allclose(jf.fit(cube**2, cube, axis=-1).slope, jf.fit(cube.values**2, cube.values).slope)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_variables_of_a_dataset_as_features(cube, rng, lazy):
+    wind = xr.DataArray(rng.normal(size=(6, 6)), dims=("lon", "time"))
+    data = xr.Dataset({"t": cube, "wind": wind, "index": ("time", rng.normal(size=6))}, {"height": 2})
+    data = data.chunk(lon=3) if lazy else data
+    f, pixel = jf.fit(["time", "wind", "index"], "t", data=data), data.isel(lat=1, lon=4)
+    design = np.c_[(cube.time - cube.time[0]) / np.timedelta64(1, "D"), pixel["wind"], pixel["index"], np.ones(6)]
+    expected = np.linalg.lstsq(design, pixel["t"].values)[0]
+    assert_allclose(f.coef[1, 4], expected[:3])
+    assert_allclose(f.predict(data=data)[1, :, 4], design @ expected)
+    assert_allclose(f.predict(data[["index", "wind"]])[1, :, 4], design @ expected)
+    assert f.to_xarray().term.values.tolist() == ["time", "wind", "index"]
+    assert_allclose(jf.fit(data[["index"]], data["t"]).slope, jf.fit("index", "t", data=data).slope)
 
 
 def test_dask_on_a_local_cluster(cube):

@@ -90,7 +90,9 @@ def test_dates_and_durations():
     assert_array_equal(curve(ax)[0][[0, -1]], DAYS[[0, -1]])
     assert_allclose(curve(ax)[1][[0, -1]], f.predict(DAYS[[0, -1]]))
     assert (ax.get_xlabel(), legend(ax)[0]) == ("when", f"{f.slope:.4g} per year")
-    ax = f.plot(DAYS - DAYS[0], Y)
+    with pytest.raises(TypeError, match="made on dates"):
+        f.plot(np.arange(N), Y)
+    ax = jf.fit(DAYS - DAYS[0], Y, per="year").plot(DAYS - DAYS[0], Y)
     assert_allclose(marks(ax)[0], np.arange(N) / 365.25)
     assert ax.get_xlabel() == "x (years)"
 

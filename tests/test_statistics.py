@@ -126,3 +126,22 @@ def test_text():
     assert f.equation() == "y = -1.94 <b>dose - 0.15"
     assert f.summary().splitlines()[4].split() == ["<b>dose", "-1.94", "0.0905539", "0.00217", "-2.32962", "-1.55038"]
     assert "&lt;b&gt;dose" in f._repr_html_() and "<b>dose" not in f._repr_html_()
+
+
+def test_a_new_reading_needs_its_weight_unless_weights_only_mask(rng):
+    x, mask = np.arange(1.0, 21), np.arange(20) % 5 > 0
+    y = 3 * x + rng.normal(size=20)
+    expected = jf.fit(x[mask], y[mask]).inverse(30)
+    for weights in (mask, 4.0 * mask, np.where(mask, 0.5, np.nan)):
+        assert_allclose(jf.fit(x, y, weights=weights).inverse(30), expected)
+    assert_allclose(jf.fit_stream([(x[:1], y[:1], [0]), (x[1:], y[1:], 2 * mask[1:])]).inverse(30), expected)
+
+    halves = [(x[:10], y[:10]), (x[10:], y[10:], 2)]
+    for f in (jf.fit(x, y, weights=x**-2), jf.fit(x, [y, y], weights=x**-2)[1], jf.fit_stream(halves)):
+        with pytest.raises(ValueError, match="pass weights="):
+            f.interval(5, kind="prediction")
+        assert np.isfinite(f.inverse(30, weights=0.01)).all()
+
+    traced = jax.jit(lambda weights: jf.fit(x, y, weights=weights).inverse(30.0))
+    assert_allclose(traced(4.0 * mask), expected, rtol=1e-4)
+    assert np.isnan(traced(x**-2)[1:]).all()

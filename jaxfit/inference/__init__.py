@@ -31,7 +31,8 @@ def dof(estimate: Estimate, form: Form) -> Array:
 
 def _reference_dof(estimate: Estimate, form: Form) -> Array:
     """Absolute error bars leave no variance to estimate, which makes the reference distribution normal."""
-    counted = dof(estimate, form).astype(estimate["level"].dtype)
+    # With none, the errors are NaN already. A NaN from here would reach derivatives.
+    counted = namespace(estimate["n_obs"]).maximum(dof(estimate, form), 1).astype(estimate["level"].dtype)
     return counted + np.inf if form.weighting == "sigma" else counted
 
 

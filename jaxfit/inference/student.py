@@ -26,6 +26,15 @@ def critical_value(level: float, dof: Array) -> Array:
     return -special.stdtrit(distinct, (1 - level) / 2)[positions]
 
 
+def _betainc(a: Array, b: Array, x: Array) -> Array:
+    """JAX 0.10 cannot lower its own for arrays with explicit sharding."""
+    sharding = jax.typeof(x).sharding
+    if not any(sharding.spec):
+        return lax.betainc(a, b, x)
+    with jax.sharding.use_abstract_mesh(sharding.mesh):
+        return jax.sharding.auto_axes(lax.betainc, out_sharding=sharding.spec)(a, b, x)
+
+
 @jax.jit
 def _traceable_p(t: Array, dof: Array) -> Array:
     """The incomplete beta function loses digits at many degrees of freedom, where Hill's (1970) series is exact."""
@@ -33,8 +42,8 @@ def _traceable_p(t: Array, dof: Array) -> Array:
     few = lax.stop_gradient(jnp.minimum(dof, many))
     bounded = jnp.where(jnp.isinf(t) | (t == 0), 1, t)
     squared = bounded * bounded
-    near_zero = 1 - lax.betainc(jnp.full_like(few, 0.5), few / 2, squared / (few + squared))
-    exact = jnp.where(bounded < 1, near_zero, lax.betainc(few / 2, jnp.full_like(few, 0.5), few / (few + squared)))
+    near_zero = 1 - _betainc(jnp.full_like(few, 0.5), few / 2, squared / (few + squared))
+    exact = jnp.where(bounded < 1, near_zero, _betainc(few / 2, jnp.full_like(few, 0.5), few / (few + squared)))
 
     large = jnp.clip(dof, many, 1e15)
     a = large - 0.5

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.inputs import shapes, tables
+from jaxfit.inputs import shapes, tables, times
 from jaxfit.inputs.arguments import Source, are_names, columns_in, read
-from jaxfit.inputs.dimensions import is_labelled, sample_dimension
-from jaxfit.inputs.labels import encode_columns
-from jaxfit.inputs.values import SECONDS_PER, KindError, Values
+from jaxfit.inputs.dimensions import is_dataset, is_labelled, sample_dimension
+from jaxfit.inputs.labels import encode_columns, label_type
+from jaxfit.inputs.times import SECONDS_PER
+from jaxfit.inputs.values import KindError, Values
 from jaxfit.numerics.floats import Array, namespace
 from jaxfit.problem import Data, Fields, Form, Grouping, Method
 
@@ -26,7 +27,7 @@ class Input(NamedTuple):
     """The sample axis of the user's y, counted from the end."""
     x_names: tuple[str, ...]
     y_names: tuple[str, ...]
-    x_time: str
+    x_times: tuple[str, ...]
     device: Any
     """Where results go, if the input was JAX arrays that the host can read in place."""
     source: Source
@@ -78,25 +79,41 @@ def prepare(
         )
     weighting = "sigma" if "sigma" in fields else "weights" if "weights" in fields else None
     x_ticks, y_ticks = (values[name].ticks if fields[name].dtype.kind == "m" else 1.0 for name in "xy")
-    form = Form(features, int(degree), bool(intercept), weighting, flat_x, (x_ticks, y_ticks))
+    x_times = named["x"].times
+    clock = next((column for column, time in enumerate(x_times) if times.are_dates(time)), None)
+    form = Form(features, int(degree), bool(intercept), weighting, flat_x, (x_ticks, y_ticks), date_column=clock)
     data = Data(fields, batch, y_shape[axis], form, dtype)
-    return Input(data, axis, named["x"].names, named["y"].names, values["x"].time, device, source, one_sigma)
+    return Input(data, axis, named["x"].names, named["y"].names, x_times, device, source, one_sigma)
 
 
 def _source(given: dict[str, Any], table: Any, axis: Any) -> tuple[Source, Any]:
     """Where to look up names, and `axis` as a position."""
-    if hasattr(type(given["y"]), "data_vars"):
+    if is_dataset(given["y"]):
         raise KindError(f"y is a Dataset; pass one of its variables, {list(given['y'].data_vars)}")
-    lookup = None if table is None else tables.as_table(table)
+    lookup: Any = None if table is None else tables.as_table(table)
     if (y := _labelled(given["y"], lookup)) is None:
         if table is not None or type(given["y"]) is not np.ndarray:
             tables.check_same_order([table, *given.values()])
-        return Source(lookup), axis
-    if table is None and any(isinstance(value, str) for value in given.values()):
+        if is_dataset(lookup) and are_names(given["y"], lookup) and any(lookup[name].ndim > 1 for name in given["y"]):
+            raise ValueError(f"y names several variables of a Dataset; pass data[{given['y']}].to_dataarray() instead")
+        return Source(lookup), -1 if axis is None else axis
+    if table is None and any(map(_could_be_names, given.values())):
         lookup = y.coords
-    x = _labelled(given["x"], lookup)
-    sample = sample_dimension(given["x"] if x is None else x, y, axis)
+    sample = sample_dimension(_variables(given["x"], lookup), y, axis)
     return Source(lookup, y.dims, y.indexes, sample, y.coords), y.dims.index(sample)
+
+
+def _could_be_names(given: Any) -> bool:
+    return isinstance(given, str) or (isinstance(given, list | tuple) and bool(given) and isinstance(given[0], str))
+
+
+def _variables(given: Any, table: Any) -> list:
+    """The arrays that an argument holds or names."""
+    if is_dataset(given):
+        return list(given.data_vars.values())
+    if table is None or not _could_be_names(given):
+        return [given]
+    return [tables.column(table, name) for name in ([given] if isinstance(given, str) else given)]
 
 
 def _labelled(given: Any, table: Any) -> Any:
@@ -110,7 +127,9 @@ def plain_dataset(x: Any, y: Any, method: Method, key: Array) -> Data | None:
     """What `prepare` gives for one dataset of float64 arrays and settings that are Python numbers; else None."""
     if not (type(x) is type(y) is type(key) is np.ndarray and x.dtype == y.dtype == FLOAT64 and x.shape[:1] == y.shape):
         return None
-    if x.ndim not in (1, 2) or not x.size or method.per_point or not method.has_plain_settings:
+    if x.ndim not in (1, 2) or not x.size or method.per_point or method.calls_python:
+        return None
+    if not method.has_plain_settings:
         return None
     form = PLAIN_LINE if x.ndim == 1 else Form(x.shape[1], flat_x=False)
     return Data({"x": x[:, None] if x.ndim == 1 else x, "y": y}, (), len(y), form, FLOAT64)
@@ -185,7 +204,7 @@ def read_groups(groups: Any, source: Source, n: int, library: str | None) -> tup
     codes, parts = encode_columns(columns)
     if len(codes) != n:
         raise ValueError(f"groups has {len(codes)} labels, but there are {n} points")
-    names, types = names or ("group",), [tables.label_type(column, library) for column in columns]
+    names, types = names or ("group",), [label_type(column, library) for column in columns]
     by_name = source.table is not None and are_names(groups, source.table) is not None
     labels = Labels(dict(zip(names, parts, strict=True)), dict(zip(names, types, strict=True)), by_name)
     return Grouping(codes, len(parts[0])), labels

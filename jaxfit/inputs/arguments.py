@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from jaxfit.inputs import tables
-from jaxfit.inputs.dimensions import by_position, is_labelled
+from jaxfit.inputs import tables, times
+from jaxfit.inputs.containers import is_category
+from jaxfit.inputs.dimensions import by_position, is_dataset, is_labelled
 from jaxfit.inputs.values import KindError, Values, as_values
 
 
@@ -22,11 +23,15 @@ class Source(NamedTuple):
 
 class Named(NamedTuple):
     values: Values
-    names: tuple[str, ...] = ()
+    names: tuple[str, ...]
+    times: tuple[str, ...]
+    """The kind of time in each column, or one for the whole array."""
 
 
 def columns_in(name: str, given: Any, source: Source) -> tuple[list[Any], tuple[str, ...], bool]:
     """The arrays that an argument stands for, their names if known, and whether it is a set of columns."""
+    if is_dataset(given):
+        given, source = list(given.data_vars), source._replace(table=given)
     if source.table is not None and (several := are_names(given, source.table)) is not None:
         wanted = list(given) if several else [given]
         columns = [tables.column(source.table, one) for one in wanted]
@@ -56,31 +61,46 @@ def are_names(given: Any, table: Any) -> bool | None:
         raise KindError(f"{given} could be a number or a column's name; pass the column itself, as data[{given}]")
     if isinstance(given, list | tuple) and given and all(isinstance(item, str) for item in given):
         known = tables.names_of(table)
-        as_long_as_a_column = len(given) == len(tables.column(table, known[0]))
-        return None if as_long_as_a_column and not any(item in known for item in given) else True
+        if any(item in known for item in given):
+            return True
+        lengths = table.sizes.values() if is_dataset(table) else [len(tables.column(table, known[0]))]
+        return None if len(given) in lengths else True
     return None
 
 
 def read(name: str, given: Any, source: Source, per: str) -> Named:
     if type(given) is np.ndarray:
-        return Named(as_values(name, given, per))
+        whole = as_values(name, given, per)
+        return Named(whole, (), (whole.time,))
     columns, names, several = columns_in(name, given, source)
     titles = [f"{name} ({title!r})" for title in names] if len(names) == len(columns) else [name] * len(columns)
-    values = [as_values(title, tables.values_of(column), per) for title, column in zip(titles, columns, strict=True)]
-    return Named(_side_by_side(values) if several else values[0], names)
+    values = []
+    for title, column in zip(titles, columns, strict=True):
+        if is_category(column, is_feature=name == "x"):
+            raise KindError(
+                f"{title} holds categories. Pass it as groups, or as columns of 0 and 1; "
+                "if its values are measurements, cast it to float"
+            )
+        values.append(as_values(title, column, per))
+    return Named(_side_by_side(values, source) if several else values[0], names, tuple(one.time for one in values))
 
 
-def _side_by_side(columns: list[Values]) -> Values:
+def _side_by_side(columns: list[Values], source: Source) -> Values:
     if not columns:
         raise ValueError("A table with no columns cannot be fitted")
-    if len(columns) == 1 and columns[0].low is None:
-        return columns[0]._replace(array=columns[0].array[:, None])
-    columns = [column.floats(np.dtype(np.float64)) for column in columns]
-    high = _stacked([column.array for column in columns])
+    columns = [column if len(columns) == 1 else column.floats(np.dtype(np.float64)) for column in columns]
+
+    def stacked(parts: list[np.ndarray]) -> np.ndarray:
+        if len(source.dims) > 1:  # variables of a Dataset, of which some may have only the sample dimension
+            along = tuple(slice(None) if dim == source.sample else None for dim in source.dims)
+            parts = list(np.broadcast_arrays(*(part[along] if part.ndim == 1 else part for part in parts)))
+        return parts[0][..., None] if len(parts) == 1 else _stacked(parts)
+
     low = None
     if any(column.low is not None for column in columns):
-        low = _stacked([np.zeros(high.shape[:-1]) if column.low is None else column.low for column in columns])
-    return Values(high, 1.0, max(column.time for column in columns), low)
+        low = stacked([np.zeros(column.array.shape) if column.low is None else column.low for column in columns])
+    time = times.foremost([column.time for column in columns])
+    return Values(stacked([column.array for column in columns]), columns[0].ticks, time, low)
 
 
 def _stacked(columns: list[np.ndarray]) -> np.ndarray:

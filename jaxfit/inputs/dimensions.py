@@ -5,31 +5,34 @@ from typing import Any
 import numpy as np
 
 
+def is_dataset(given: object) -> bool:
+    return hasattr(type(given), "data_vars")
+
+
 def is_labelled(given: object) -> bool:
     return hasattr(type(given), "dims") and hasattr(type(given), "coords") and hasattr(type(given), "variable")
 
 
-def sample_dimension(x: Any, y: Any, axis: Any) -> Any:
-    """`axis` as a name. Left at its default, it is the only dimension of x, if x has only one."""
-    if isinstance(axis, int | np.integer):
-        if axis == -1 and is_labelled(x) and x.ndim == 1 and x.dims[0] in y.dims:
-            return x.dims[0]
-        if axis == -1 and not is_labelled(x) and y.ndim > 1 and np.shape(x) == y.shape[-1:]:
-            _check_not_another_coordinate(x, y)
-        if -y.ndim <= axis < y.ndim:
-            return y.dims[axis]
+def sample_dimension(xs: list, y: Any, axis: Any) -> Any:
+    """`axis` as a name. Without it, the only dimension of y along which these columns of x could hold points."""
+    if axis is None:
+        fitting = [dim for dim in y.dims if all(_may_run_along(x, dim, y.sizes[dim]) for x in xs)]
+        if y.ndim > 1 and len(fitting) != 1:
+            choices = " or ".join(f"axis={dim!r}" for dim in fitting or y.dims)
+            raise ValueError(f"x does not show along which dimension of y the points lie. Pass {choices}")
+        return fitting[0] if fitting else y.dims[0]
+    if isinstance(axis, int | np.integer) and -y.ndim <= axis < y.ndim:
+        return y.dims[axis]
     if axis not in y.dims:
         raise ValueError(f"axis={axis!r} is not a dimension of y, which has {y.dims}")
     return axis
 
 
-def _check_not_another_coordinate(x: Any, y: Any) -> None:
-    same = [dim for dim, index in y.indexes.items() if dim in y.dims and np.array_equal(index, x)]
-    if same and y.dims[-1] not in same and not np.array_equal(x, np.arange(len(x))):
-        raise ValueError(
-            f"x equals the coordinate {same[0]!r}, but points lie along the last dimension unless axis names another. "
-            f"Pass axis={same[0]!r} or axis={y.dims[-1]!r}"
-        )
+def _may_run_along(x: Any, dim: Any, size: int) -> bool:
+    if is_labelled(x):
+        return dim in x.dims
+    shape = x.shape if hasattr(x, "shape") else np.shape(x)
+    return len(shape) != 1 or shape[0] == size
 
 
 def by_position(name: str, given: Any, dims: tuple, indexes: Any, sample: Any) -> tuple[Any, list[str] | None]:
@@ -44,16 +47,7 @@ def by_position(name: str, given: Any, dims: tuple, indexes: Any, sample: Any) -
             raise ValueError(f"{name} and y have different {dim!r} coordinates; align them first, as with reindex_like")
     features = [str(label) for label in given[extra[0]].values] if extra and extra[0] in given.coords else None
     if given.dims in ((), (sample,)):
-        return _numbers(given), None
+        return given.data, None
     if given.dims == (*dims, *extra):
-        return _numbers(given), features
-    return _numbers(given.variable.set_dims([*dims, *extra])), features
-
-
-def _numbers(variable: Any) -> Any:
-    data = variable.data
-    if data.dtype == object and data.size and hasattr(data.flat[0], "calendar"):
-        import xarray
-
-        return xarray.CFTimeIndex(data.ravel()).asi8.view("M8[us]").reshape(data.shape)
-    return data
+        return given.data, features
+    return given.variable.set_dims([*dims, *extra]).data, features

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.inputs.tables import as_series, library_of, to_numpy
-from jaxfit.inputs.values import KindError, is_missing
+from jaxfit.inputs import containers
+from jaxfit.inputs.containers import as_array, as_objects, as_series, is_missing
+from jaxfit.inputs.tables import library_of
+from jaxfit.inputs.values import KindError
 
 Encoded = tuple[np.ndarray, np.ndarray]
 """Each row's position among the labels, or -1 if its label is missing; and the sorted labels."""
@@ -35,28 +38,48 @@ def combined(parts: Sequence[np.ndarray]) -> np.ndarray:
 def positions_among(wanted: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Where each wanted label stands among `labels`, or -1."""
     if wanted.dtype.kind == labels.dtype.kind and labels.dtype.kind in "mM":
-        wanted = wanted.astype(labels.dtype)
+        finer = np.result_type(wanted, labels)
+        wanted, labels = wanted.astype(finer), labels.astype(finer)
     known = {label: position for position, label in enumerate(labels.tolist())}
     return np.array([known.get(label, -1) for label in wanted.tolist()], np.int64)
+
+
+def label_type(column: Any, library: str | None) -> Any:
+    """The narwhals type of a column of labels, if it comes from this library and NumPy values would lose it."""
+    if library is None or library_of(column) != library or (series := as_series(column)) is None:
+        return None
+    import narwhals as nw
+
+    if series.dtype == nw.Categorical and containers.decoded(series).dtype not in (nw.Categorical, nw.String):
+        series = containers.decoded(series)  # narwhals can make an Arrow dictionary only of text
+    is_kept = series.dtype in (nw.Categorical, nw.Enum, nw.Datetime, nw.Date) or containers.is_long_number(series)
+    return series.dtype if is_kept else None
 
 
 def encode(given: Any) -> Encoded:
     if isinstance(given, jax.core.Tracer):
         raise KindError("groups decides the shape of the result, so it cannot be traced; pass a NumPy array")
     if library_of(given) and (series := as_series(given)) is not None:
-        return _of_series(series)
-    if (
-        isinstance(given, list | tuple)
-        and len(set(map(type, given))) + any(isinstance(g, tuple) for g in given[:1]) > 1
-    ):
-        given = np.fromiter(given, object, len(given))  # NumPy would turn a NaN among text into "nan"
-    labels = np.atleast_1d(np.asarray(given))
+        return _of_series(containers.decoded(series))
+    array: Any = _of_list(given) if isinstance(given, list | tuple) else as_array("groups", given)
+    array = array.compute() if containers.is_lazy(array) else array
+    labels, missing = np.atleast_1d(np.asarray(array)), np.ma.getmask(array)
     if labels.ndim != 1:
         raise ValueError(f"groups must hold one label for each point, but it has shape {labels.shape}")
-    missing = np.ma.getmask(given)
+    if labels.dtype.kind == "V" and jnp.issubdtype(labels.dtype, jnp.floating):  # bfloat16 and its kin
+        labels = labels.astype(np.float32)
     if labels.dtype.kind in "fmM":
         missing = missing | np.isnan(labels)
     return _of_present(labels, missing)
+
+
+def _of_list(items: list | tuple) -> np.ndarray:
+    """NumPy would turn a NaN among text into "nan", tuples into rows, and long integers into floats."""
+    kinds = set(map(type, items))
+    if len(kinds) > 1 or any(issubclass(kind, tuple) for kind in kinds):
+        return as_objects(items)
+    array = np.asarray(items)
+    return as_objects(items) if kinds == {int} and array.dtype.kind == "f" else array
 
 
 def _of_present(labels: np.ndarray, missing: Any) -> Encoded:
@@ -123,10 +146,10 @@ def _in_order(codes: np.ndarray, distinct: np.ndarray) -> Encoded:
 def _of_series(series: Any) -> Encoded:
     import narwhals as nw
 
+    if containers.is_long_number(series):
+        return encode(as_objects(series.to_list()))
     if series.dtype.is_numeric() or series.dtype.is_temporal():
-        if series.dtype.is_integer() and series.null_count():
-            return _of_present(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
-        return encode(to_numpy(series))
+        return encode(containers.of_series(series))
     if series.implementation.is_pandas():
         codes, distinct = series.to_native().factorize()
         return _in_order(codes, np.asarray(distinct))
@@ -137,7 +160,7 @@ def _of_series(series: Any) -> Encoded:
         series = series.cast(nw.String)
     distinct = series.unique().drop_nulls().to_list()
     codes = series.replace_strict(distinct, range(len(distinct)), default=-1, return_dtype=nw.Int64).fill_null(-1)
-    return _in_order(codes.to_numpy(), np.fromiter(distinct, object, len(distinct)))
+    return _in_order(codes.to_numpy(), as_objects(distinct))
 
 
 def _of_polars_text(column: Any) -> Encoded | None:
@@ -153,4 +176,4 @@ def _of_polars_text(column: Any) -> Encoded | None:
     codes = column.to_frame().lazy().select(numbered.cast(pl.Int64)).collect(engine="streaming").to_series()
     if codes.null_count() > column.null_count():
         return None
-    return codes.fill_null(-1).to_numpy(), np.fromiter(firsts.to_list(), object, len(firsts))
+    return codes.fill_null(-1).to_numpy(), as_objects(firsts.to_list())

@@ -5,10 +5,6 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from jaxfit.inputs.values import with_gaps
-
 LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals")
 
 
@@ -67,60 +63,6 @@ def column(table: Any, name: Any) -> Any:
 class ColumnError(KeyError, ValueError):
     def __str__(self) -> str:
         return str(self.args[0])
-
-
-def as_series(given: Any) -> Any:
-    """A narwhals series, or None for a whole table or a scalar."""
-    import narwhals as nw
-
-    if library_of(given) == "pyarrow" and hasattr(given, "buffers"):
-        import pyarrow
-
-        given = pyarrow.chunked_array([given])
-    elif library_of(given) == "pandas" and hasattr(given, "take") and not hasattr(given, "index"):
-        import pandas
-
-        given = pandas.Series(given)
-    series = nw.from_native(given, allow_series=True, pass_through=True)
-    return series if isinstance(series, nw.Series) else None
-
-
-def values_of(column: Any) -> Any:
-    """A column of a table library as NumPy values; anything else as it is."""
-    library = library_of(column)
-    if library is None:
-        return column
-    dtype = getattr(column, "dtype", None)
-    if (isinstance(dtype, np.dtype) and dtype.kind in "fiu") or (library == "polars" and dtype and dtype.is_float()):
-        return column.to_numpy()  # narwhals takes longer to recognise a short column than a fit takes
-    series = as_series(column)
-    return column if series is None else to_numpy(series)
-
-
-def to_numpy(series: Any) -> np.ndarray:
-    """The values, with nulls as gaps and times in UTC."""
-    import narwhals as nw
-
-    dtype = series.dtype
-    if dtype == nw.Datetime and dtype.time_zone is not None:
-        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-    elif dtype == nw.Date:
-        series = series.cast(nw.Datetime("ms"))
-    elif dtype == nw.Decimal:
-        series = series.cast(nw.Float64)
-    elif (dtype.is_integer() or dtype == nw.Boolean) and series.null_count():
-        filled = series.fill_null(False if dtype == nw.Boolean else 0).to_numpy()
-        return with_gaps(filled, series.is_null().to_numpy())
-    return series.to_numpy()  # type: ignore[no-any-return]
-
-
-def label_type(column: Any, library: str | None) -> Any:
-    """The narwhals type of a column of labels, if it comes from this library and NumPy values would lose it."""
-    if library is None or library_of(column) != library or (series := as_series(column)) is None:
-        return None
-    import narwhals as nw
-
-    return series.dtype if series.dtype in (nw.Categorical, nw.Enum, nw.Datetime, nw.Date) else None
 
 
 def index_of(given: Any) -> Any:

@@ -1,22 +1,20 @@
 """One argument of any array-like type as an array of real numbers, with its gaps as NaN or NaT."""
 
-import datetime
 import functools
 import numbers
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfit.inputs import times
+from jaxfit.inputs.containers import WIDEST_EXACT, as_array, is_lazy, is_missing
+from jaxfit.inputs.times import TICKS
 from jaxfit.numerics.double import Double, from_ticks
 from jaxfit.numerics.floats import Array
-
-SECONDS_PER = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "year": 31_557_600}
-TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-TICKS = "m8[s]"
-"""The dtype that marks 64-bit ticks, whatever their real unit, and gives them NaT for a gap."""
 
 
 class KindError(TypeError, ValueError):
@@ -30,7 +28,7 @@ class Values(NamedTuple):
     ticks: float = 1.0
     """Ticks per unit."""
     time: str = ""
-    """Either "dates" or "durations"; empty for plain numbers."""
+    """Which kind of time, as `times` names them; empty for plain numbers."""
     low: Array | None = None
     """What rounding to floats left over."""
 
@@ -63,25 +61,30 @@ class Values(NamedTuple):
         return Values(high, 1.0, self.time, low if low.any() else None)
 
 
-def is_lazy(array: object) -> bool:
-    return hasattr(type(array), "__dask_graph__")
-
-
 def as_values(name: str, given: Any, per: str) -> Values:
-    ready = (type(given) is np.ndarray and given.dtype != object) or isinstance(given, jax.Array)
-    array = given if ready else _as_array(name, given)
+    array = as_array(name, given)
+    if isinstance(array, np.ma.MaskedArray):
+        return _of_masked(name, array, per)
+    if is_lazy(array):
+        return _of_lazy(name, array, per)
+    return _of_array(name, array, per)
+
+
+def _of_array(name: str, array: Array, per: str, time: str = "") -> Values:
     kind = array.dtype.kind
     if kind == "f" or (isinstance(array, jax.Array) and kind in "iubV"):
         return Values(array)
     if kind in "iub":
         return _integers(array)
     if kind in "Mm":
-        unit, _ = np.datetime_data(array.dtype)
-        unit = unit if unit in TICKS_PER_SECOND else "ns" if unit in ("ps", "fs", "as") else "s"
-        ticks = array.astype(f"{kind}8[{unit}]", copy=False).view(TICKS)
-        return Values(ticks, float(SECONDS_PER[per] * TICKS_PER_SECOND[unit]), "dates" if kind == "M" else "durations")
+        time = time or ("dates" if kind == "M" else "durations")
+        return Values(*times.as_ticks(array, per, time), time)
+    if kind == "O":
+        return _of_objects(name, array, per)
     if kind == "c":
         raise KindError(f"{name} holds complex numbers; fit its real and imaginary parts separately")
+    if jnp.issubdtype(array.dtype, jnp.number):  # bfloat16 and its kin
+        return Values(array.astype(np.float32))
     hint = "; convert numbers with astype(float), dates with numpy.datetime64, and categories to columns of 0 and 1"
     hint = "; a column's name needs data=" if array.ndim == 0 else hint
     example = f", such as {array.flat[0].item()!r}" if kind in "US" and array.size else ""
@@ -89,76 +92,74 @@ def as_values(name: str, given: Any, per: str) -> Values:
     raise KindError(f"{name} must hold real numbers or dates, but it holds {found}{example}{hint}")
 
 
-def _as_array(name: str, given: Any) -> Array:
-    if is_lazy(given):
-        return given
-    if isinstance(given, list | tuple) and given and isinstance(given[0], np.ma.MaskedArray):
-        given = np.ma.stack(given)
-    if isinstance(given, np.ma.MaskedArray):
-        return with_gaps(_as_array(name, given.data), np.ma.getmask(given))
-    try:
-        array = np.asarray(given)
-    except jax.errors.TracerArrayConversionError:
-        return jnp.asarray(given)
-    except ValueError as error:
-        raise ValueError(f"{name} has rows of different lengths; pad them with NaN, or pass groups=") from error
-    return _from_objects(name, array) if array.dtype == object else array
+def _of_masked(name: str, array: np.ma.MaskedArray, per: str) -> Values:
+    data, missing = np.asarray(array.data), np.ma.getmask(array)
+    if data.dtype == object:
+        return _of_objects(name, np.where(missing, None, data), per)  # type: ignore[call-overload]
+    values = _of_array(name, data, per)
+    return values._replace(array=_with_gaps(values.array, missing)) if missing.any() else values
 
 
-def with_gaps(array: np.ndarray, missing: Any) -> np.ndarray:
-    """A copy with a gap at each missing place."""
-    if not np.any(missing) or array.dtype.kind not in "fiubmM":
-        return array
-    if array.dtype.kind in "iu" and _is_wide(array[~missing]) and array.dtype == np.int64:
-        return np.ma.array(array, mask=missing).filled(np.iinfo(np.int64).min)
+def _with_gaps(array: np.ndarray, missing: Any) -> np.ndarray:
     return np.where(missing, np.array("NaT", array.dtype) if array.dtype.kind in "mM" else np.nan, array)
 
 
-def is_missing(item: Any) -> bool:
-    """None, NaN, NaT, or pandas' NA, which is not even unequal to itself."""
-    differs = item != item
-    return item is None or not isinstance(differs, bool | np.bool_) or bool(differs)
+def _of_lazy(name: str, array: Any, per: str) -> Values:
+    """Any block may turn out to be masked, whatever Dask expects, so each gets its gaps when it is computed."""
+    if array.dtype.kind not in "fiubmM" or _is_wide(array):
+        return as_values(name, array.compute(), per)
+    dtype = np.dtype(np.float64) if array.dtype.kind in "iub" else array.dtype
+    return _of_array(name, array.map_blocks(_unmasked, dtype, meta=np.empty((0,) * array.ndim, dtype)), per)
 
 
-def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
-    if array.ndim == 0 and array.item() is not None and not isinstance(array.item(), _SCALARS):
-        raise KindError(f"{name} must be an array or a list, not a {type(array.item()).__name__}")
+def _unmasked(block: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    data, missing = np.asarray(block).astype(dtype, copy=False), np.ma.getmask(block)
+    return _with_gaps(data, missing) if missing.any() else data
+
+
+def _of_objects(name: str, array: np.ndarray, per: str) -> Values:
     missing = np.array([is_missing(item) for item in array.flat], bool).reshape(array.shape)
     items = array[~missing].tolist()
-    if items and all(isinstance(item, datetime.date | np.datetime64) for item in items):
-        present = np.array([_instant(item) for item in items])
-    elif items and all(isinstance(item, datetime.timedelta | np.timedelta64) for item in items):
-        present = np.array([np.timedelta64(getattr(item, "asm8", item)) for item in items])
+    if items and (found := times.from_objects(items)):
+        present = _of_array(name, found[0], per, found[1])
     else:
-        for item in items:
-            if not isinstance(item, numbers.Real | Decimal | np.bool_):
-                hint = "; convert periods with .to_timestamp()" * hasattr(item, "to_timestamp")
-                raise KindError(f"{name} must hold only real numbers or only dates, but it holds {item!r}{hint}")
-        whole = all(isinstance(item, numbers.Integral) and abs(int(item)) < 2**63 for item in items)
-        present = np.array(items, np.int64 if whole else np.float64)
-    result = np.zeros(array.shape, present.dtype)
-    result[~missing] = present
-    return with_gaps(result, missing)
+        present = _of_numbers(name, items, is_single=array.ndim == 0)
+
+    def spread(part: np.ndarray) -> np.ndarray:
+        whole = np.zeros(array.shape, part.dtype)
+        whole[~missing] = part
+        return whole
+
+    low = None if present.low is None else spread(present.low)
+    return present._replace(array=_with_gaps(spread(present.array), missing), low=low)
 
 
-_SCALARS = (numbers.Number, datetime.date, datetime.timedelta)
+def _of_numbers(name: str, items: list, is_single: bool) -> Values:
+    for item in items:
+        if not isinstance(item, numbers.Real | Decimal | np.bool_):
+            if is_single and not hasattr(item, "to_timestamp"):
+                raise KindError(f"{name} must be an array or a list, not a {type(item).__name__}")
+            hint = "; convert periods with .to_timestamp()" * hasattr(item, "to_timestamp")
+            raise KindError(f"{name} must hold only real numbers or only dates, but it holds {item!r}{hint}")
+    high = np.array(items, np.float64)
+    low = np.zeros_like(high)
+    for i in np.flatnonzero(np.isfinite(high) & (np.abs(high) >= WIDEST_EXACT)):
+        item = items[i].item() if isinstance(items[i], np.generic) else items[i]
+        low[i] = Fraction(item) - Fraction(high[i])
+    return Values(high, low=low if low.any() else None)
 
 
-def _instant(item: Any) -> np.datetime64:
-    if getattr(item, "tzinfo", None) is not None:
-        item = item.astimezone(datetime.UTC).replace(tzinfo=None)
-    return np.datetime64(getattr(item, "asm8", item))  # type: ignore[no-any-return]
-
-
-def _is_wide(integers: Array) -> bool:
-    return integers.dtype.itemsize == 8 and integers.size > 0 and max(-int(integers.min()), int(integers.max())) > 2**53
+def _is_wide(array: Array) -> bool:
+    """Whether these are integers that floats would round."""
+    could_be = array.dtype.kind in "iu" and array.dtype.itemsize == 8 and array.size > 0
+    return could_be and bool((array.min() < -WIDEST_EXACT) | (array.max() > WIDEST_EXACT))
 
 
 def _integers(array: Array) -> Values:
     if not _is_wide(array):
         return Values(array)
     if array.dtype.kind == "u" and array.max() >= 2**63:
-        value = from_ticks(np.asarray(array))
+        value = from_ticks(array)
         return Values(value.high, low=value.low)
     return Values(array.astype(np.int64, copy=False).view(TICKS))
 

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfit.layout import memory
+from jaxfit.layout.compiling import usual_promotion
 from jaxfit.layout.dense import solve_batch, solve_single
 from jaxfit.layout.groups import solve_groups
 from jaxfit.layout.job import Job, host_device
@@ -15,6 +17,10 @@ from jaxfit.layout.traced import solve_traced
 from jaxfit.layout.windows import solve_windows
 from jaxfit.numerics.floats import Array, namespace
 from jaxfit.problem import PER_POINT_RESULTS, Data, Estimate, Grouping, Method
+
+
+class HiddenTracers(Exception):
+    """The method's functions close over these tracers, so host arrays must be fitted as JAX arrays."""
 
 
 def solve(
@@ -33,20 +39,36 @@ def solve(
     if 0 in data.batch or no_groups or data.n < (window or 1):
         return _solve_nothing(data, method, key, grouping, window)
     on_host = all(isinstance(values, np.ndarray) for values in data.fields.values())
+    memory.require_room_for_results(data, method, grouping, window)
     if not on_host and isinstance(data.fields["y"], jax.Array):
         method = jax.tree.map(lambda setting: jnp.asarray(setting, data.dtype), method)
-        return solve_traced(data, method, key, grouping, window)
+        return solve_traced(data, _with_functions_traced(method, data, grouping, window), key, grouping, window)
     if not on_host:
         return solve_lazy(
             data, partial(solve, method=method, key=key, grouping=grouping, window=window, progress=False)
         )
     with Progress(progress) as bar:
         job = start_job(data, method, key, bar)
+        if method.calls_python:
+            with jax.enable_x64(data.dtype.itemsize == 8):
+                job.method = _with_functions_traced(job.method, data, grouping, window)
+            if tracers := [leaf for leaf in jax.tree.leaves(job.method) if isinstance(leaf, jax.core.Tracer)]:
+                raise HiddenTracers(tracers)
         if window is not None:
             return solve_windows(job, data, grouping, window)
         if grouping is not None:
             return solve_groups(job, data, grouping)
         return solve_batch(job, data) if data.batch else solve_single(job, data.fields).unpack(0)
+
+
+def _with_functions_traced(method: Method, data: Data, grouping: Grouping | None, window: int | None) -> Method:
+    if not method.calls_python:
+        return method
+    lengths = [window or data.n]
+    if grouping is not None and window is None and not method.tolerates_padding:
+        lengths = np.unique(np.bincount(grouping.codes[grouping.codes >= 0])).tolist()
+    with usual_promotion(), jax.disable_jit(False):
+        return method.traced(data.form, lengths, data.dtype)
 
 
 def start_job(data: Data, method: Method, key: Array, progress: Progress) -> Job:

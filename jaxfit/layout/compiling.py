@@ -4,10 +4,14 @@ import contextlib
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
+from concurrent import futures
 from typing import Any
 
 import jax
 import numpy as np
+
+from jaxfit.forking import refuse_if_forked
+from jaxfit.layout import memory
 
 MOST_KERNELS = 80
 """The largest hold about 750 maps, and Linux allows a process 65,530."""
@@ -44,7 +48,16 @@ def usual_promotion() -> Iterator[None]:
         yield
 
 
+def _outside_any_mesh(build: Callable[[], Callable]) -> Callable:
+    """A host kernel has its own device. The caller's mesh belongs to its thread, and inside a trace cannot be unset."""
+    if jax.sharding.get_abstract_mesh().empty:
+        return build()
+    with futures.ThreadPoolExecutor(1) as thread:
+        return thread.submit(build).result()
+
+
 def _cached(signature: Hashable, build: Callable[[], Callable]) -> Callable:
+    refuse_if_forked()
     with _lock:
         kernel = _kernels.get(signature)
         if kernel is None:
@@ -76,18 +89,24 @@ def call_compiled(
     """
     leaves, tree = _flatten(arguments)
     leaves = [np.array(leaf, dtype) if type(leaf) in (int, float) else leaf for leaf in leaves]
+    wide = dtype.itemsize == 8
 
     def build() -> Callable:
         place = jax.sharding.NamedSharding(jax.sharding.Mesh([device], "device"), jax.sharding.PartitionSpec())
         shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=place) for leaf in leaves]
-        with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
+        with jax.enable_x64(wide), jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
             lowered = _fresh_jit(function, static, tree).lower(*shapes)
         options = CPU_OPTIONS if all_cores else CPU_OPTIONS | ONE_CORE
-        return lowered.compile(options if device.platform == "cpu" else None)  # type: ignore[no-any-return]
+        if device.platform != "cpu":
+            return lowered.compile()  # type: ignore[no-any-return]
+        kernel = lowered.compile(options)
+        if (needs := kernel.memory_analysis()) is not None:
+            memory.require(needs.temp_size_in_bytes + needs.output_size_in_bytes, memory.ONE_DATASET)
+        return kernel  # type: ignore[no-any-return]
 
     signature = function, static, tree, device, dtype, all_cores, *[(leaf.shape, leaf.dtype) for leaf in leaves]
-    with jax.enable_x64(dtype.itemsize == 8):
-        results, tree = _flatten(_cached(signature, build)(*leaves))
+    with jax.enable_x64(wide), jax.disable_jit(False):
+        results, tree = _flatten(_cached(signature, lambda: _outside_any_mesh(build))(*leaves))
     results[0].block_until_ready()  # unlike the conversion, the wait can be interrupted
     return tree.unflatten([np.asarray(result) for result in results])
 
@@ -96,4 +115,5 @@ def call_traceable(function: Callable, static: tuple, arguments: tuple) -> Any:
     """`function(*static, *arguments)` under `jit`, for tracers and for arrays that live on devices."""
     leaves, tree = jax.tree.flatten(arguments)
     signature = function, static, tree, *[leaf.shape for leaf in leaves]
-    return _cached(signature, lambda: _fresh_jit(function, static, tree))(*leaves)
+    with jax.disable_jit(False):  # an operation at a time, a fit would take minutes
+        return _cached(signature, lambda: _fresh_jit(function, static, tree))(*leaves)

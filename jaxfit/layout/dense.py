@@ -45,7 +45,8 @@ def solve_single(job: Job, fields: Fields) -> Packed:
             return solve_long(job, stages[number:], fields)
         # One pass over padding costs next to nothing; an iteration over it costs a little.
         shortest, ratio = (128, 4 if n <= 8192 else 1.5) if stage.summary else (32, 2 if n <= 2048 else 1.25)
-        length = _length(job, n, ratio if n <= 2**19 else 1.125, shortest)
+        is_heavy = n > 2**19 or n * job.form.terms > 2**21
+        length = _length(job, n, 1.125 if is_heavy else ratio, shortest)
         job.progress.expect(n)
         large = length * job.form.terms > 2**16
         packed = job.call(_solve_single, (stage,), load_dataset(fields, length, job.dtype), all_cores=large)

@@ -35,7 +35,8 @@ def buckets(grouping: Grouping, pad: bool, groups: np.ndarray | None = None) -> 
     sizes = np.bincount(grouping.codes[order], minlength=grouping.size)[groups]
     starts = np.cumsum(sizes) - sizes
     classes = np.ceil(np.log2(np.maximum(sizes, 8))) if pad else sizes
-    for size_class in np.unique(classes):
+    # The longest first: results take their shapes from it, as groups too short for errors give one column of NaN.
+    for size_class in np.unique(classes)[::-1]:
         members = np.flatnonzero(classes == size_class)
         places = np.arange(sizes[members].max())
         rows = order.take(starts[members, None] + places, mode="clip")

@@ -2,8 +2,9 @@
 
 import functools
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -22,9 +23,30 @@ MOST_THREADS = 8
 
 
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
+def _pool() -> futures.Executor:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return ThreadPoolExecutor(min(cores, MOST_THREADS), thread_name_prefix="jaxfit")
+    return futures.ThreadPoolExecutor(min(cores, MOST_THREADS), thread_name_prefix="jaxfit")
+
+
+def _on_all_cores(work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+    """The results in order. Few tasks run ahead, so that their results do not pile up."""
+    ahead: deque[futures.Future] = deque()
+    started = 0
+    try:
+        for task in tasks:
+            try:
+                ahead.append(_pool().submit(work, task))
+            except RuntimeError:  # Python closes its pools when the main thread ends, though others go on
+                break
+            started += 1
+            if len(ahead) > 2 * MOST_THREADS:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        for future in ahead:
+            future.cancel()
+    yield from map(work, tasks[started:])
 
 
 def chunk_points(stage: Stage, platform: str) -> int:
@@ -96,7 +118,7 @@ class Job:
     def each(self, work: Callable[[Task], Result], tasks: Sequence[Task], points: int) -> Iterator[Result]:
         """The results of `work` in order, computed on all cores. Ctrl-C cancels the tasks not yet begun."""
         self.progress.expect(points)
-        results = map(work, tasks) if len(tasks) == 1 else _pool().map(work, tasks)
+        results = map(work, tasks) if len(tasks) == 1 else _on_all_cores(work, tasks)
         try:
             for number, result in enumerate(results):
                 self.progress.advance(points * (number + 1) // len(tasks) - points * number // len(tasks))

@@ -9,6 +9,7 @@ import threading
 
 import numpy as np
 
+from jaxfit.layout import memory
 from jaxfit.numerics.floats import Array
 from jaxfit.problem import Data, Fields
 
@@ -26,10 +27,10 @@ def scratch(name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     if buffer is not None and buffer.shape == shape and buffer.dtype == dtype:
         return buffer  # type: ignore[no-any-return]
     size = math.prod(shape) * dtype.itemsize
-    memory = (
-        np.empty(size + ALIGNMENT, np.uint8) if buffer is None or len(buffer.base) < size + ALIGNMENT else buffer.base
-    )
-    buffer = np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
+    memory.require(size, memory.ONE_DATASET)
+    fits = buffer is not None and len(buffer.base) >= size + ALIGNMENT
+    room = buffer.base if fits else np.empty(size + ALIGNMENT, np.uint8)  # type: ignore[union-attr]
+    buffer = np.ndarray(shape, dtype, room, -room.ctypes.data % ALIGNMENT)
     if size <= LARGEST_KEPT_BUFFER:
         _scratch.__dict__[name] = buffer
     return buffer

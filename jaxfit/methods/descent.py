@@ -1,27 +1,27 @@
 """Gradient descent with any Optax optimizer, in one compiled loop."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import lax
 
-from jaxfit.methods.shared.sampling import positions_by_rank, stratified
-from jaxfit.methods.stepping.fingerprint import Frozen, frozen, note_traced
-from jaxfit.methods.stepping.landscape import Landscape
-from jaxfit.methods.stepping.objective import Batch, takes_weights
-from jaxfit.methods.stepping.optimizers import opened, rebuilt
+from jaxfit.methods.stepping.closures import opened
+from jaxfit.methods.stepping.landscape import MOST_WHITENED, Landscape
+from jaxfit.methods.stepping.loop import descend
+from jaxfit.methods.stepping.objective import Batch, OwnFunction
+from jaxfit.methods.stepping.optimizers import Optimizer
 from jaxfit.model import Line, mse, mse_grad
-from jaxfit.numerics.control import choose, take
 from jaxfit.numerics.floats import Array
 from jaxfit.problem import RETRY, Estimate, Form, Method, Problem, Stage, first_failure, static
 from jaxfit.status import Status
 
+MOST_STEPS = 2**31 - 1
 LONGEST_HISTORY = 10**8
+BLOWN_UP = 100
+"""A loss this many times that of the start and of a flat line is no overshoot."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class GradientDescent(Method):
 
     It stops when the gradient, in coordinates where features and y have unit variance, is under `tol`.
     `standardize` takes the steps in those coordinates too, which changes the path and never the minimum.
+    An optimizer that decays, constrains or freezes parameters always steps in the user's coordinates.
 
     >>> import jaxfit as jf, optax
     >>> textbook = jf.GradientDescent(optax.sgd(0.005), steps=1000, tol=0, standardize=False)
@@ -48,13 +49,16 @@ class GradientDescent(Method):
     history: bool = static(False)
 
     remedies = {
-        Status.DIVERGED: "The descent diverged: its loss grew without bound. Lower the learning rate, or standardize",
+        Status.DIVERGED: "The descent diverged: its loss grew. Lower the learning rate. With standardize=False, or an "
+        "optimizer that decays or constrains its parameters, the rate must suit the units of the data",
         Status.NOT_CONVERGED: "The result is the last iterate. Raise steps or tol, or use the default optimizer",
         Status.INVALID_DATA: "This loss cannot skip gaps, as it is no mean over points. Give it a weights argument",
     }
 
     def __post_init__(self) -> None:
-        self._require("steps", lambda steps: 0 <= steps < 2**31 and steps % 1 == 0, "a whole number, zero or more")
+        self._require(
+            "steps", lambda n: 0 <= n <= MOST_STEPS and n % 1 == 0, f"a whole number from 0 to {MOST_STEPS:,}"
+        )
         self._require("tol", lambda tol: 0 <= tol < np.inf, "a finite number, zero or more")
         if self.history:
             self._require("steps", lambda steps: steps <= LONGEST_HISTORY, f"at most {LONGEST_HISTORY:,} with history")
@@ -72,14 +76,16 @@ class GradientDescent(Method):
         if self.history and not known_steps:
             raise ValueError("history=True needs steps to be a plain number: close over the method, do not trace it")
         init = self.init and Line(*(v if isinstance(v, jax.Array) else np.asarray(v, float) for v in self.init))
+        is_mse = self.loss is mse and self.grad in (None, mse_grad)
         return Descent(
-            optimizer=None if self.optimizer is None else opened(self.optimizer),
+            optimizer=None if self.optimizer is None else Optimizer(opened(self.optimizer)),
             steps=self.steps,
             tol=None if not isinstance(self.tol, jax.core.Tracer) and self.tol == 0 else self.tol,
             init=init,
+            loss=None if is_mse else OwnFunction.of(self.loss),
+            grad=None if is_mse or self.grad is None else OwnFunction.of(self.grad),
+            by_hand=is_mse and self.grad is mse_grad,
             batch_size=self.batch_size and int(self.batch_size),
-            loss=None if self.loss is mse else frozen(self.loss),
-            grad=self.grad and (Frozen("mse_grad", mse_grad) if self.grad is mse_grad else frozen(self.grad)),
             standardize=bool(self.standardize),
             history=1 << int(self.steps).bit_length() if self.history else 0,
         )
@@ -89,13 +95,16 @@ class GradientDescent(Method):
 class Descent(Method):
     """`GradientDescent` with its functions in a form that compares by value."""
 
-    optimizer: Any
+    optimizer: Optimizer | None
     steps: Array
     tol: Array | None
     init: Line | None
+    loss: OwnFunction | None
+    """None for the mean squared error."""
+    grad: OwnFunction | None
+    by_hand: bool = static(False)
+    """Use `mse_grad`."""
     batch_size: int | None = static(None)
-    loss: Frozen | None = static(None)
-    grad: Frozen | None = static(None)
     standardize: bool = static(True)
     history: int = static(0)
     """Room for this many losses."""
@@ -103,8 +112,30 @@ class Descent(Method):
     _name = "GradientDescent"
 
     @property
-    def own_functions(self) -> list[Callable]:
-        return [given.value for given in (self.loss, self.grad) if given and given.value is not mse_grad]
+    def own_functions(self) -> list[OwnFunction]:
+        return [function for function in (self.loss, self.grad) if function]
+
+    @property
+    def calls_python(self) -> bool:
+        return self.loss is not None or self.optimizer is not None
+
+    def traced(self, form: Form, lengths: Collection[int], dtype: np.dtype) -> "Descent":
+        def shaped(*shape: int) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(shape, dtype)
+
+        line, loss, grad = Line(shaped(form.terms), shaped()), self.loss, self.grad
+        if loss is not None:
+            sizes = sorted({*lengths, *(min(self.batch_size or n, n) for n in lengths)})
+            features = () if form.flat_x and form.degree == 1 else (form.terms,)
+            batches = [Batch(shaped(n, *features), shaped(n), shaped(n)) for n in sizes]
+            loss = loss.traced(line, batches, is_gradient=False)
+            grad = grad.traced(line, batches, is_gradient=True) if grad else loss.own_derivative(line, batches)
+        return replace(self, optimizer=self.optimizer and self.optimizer.examined(line), loss=loss, grad=grad)
+
+    def result_bytes(self, form: Form, n: int, itemsize: int) -> dict[str, int]:
+        has_errors = self.loss is None and form.terms <= MOST_WHITENED
+        usual = super().result_bytes(form, n, itemsize) if has_errors else {"coefficients": form.terms * itemsize}
+        return usual | {"history": self.history * itemsize}
 
     @property
     def tolerates_padding(self) -> bool:
@@ -120,11 +151,11 @@ class Descent(Method):
         # A chunk cannot be interrupted, so many steps make it smaller; so does a long history.
         steps = 0 if isinstance(self.steps, jax.Array) else int(self.steps)
         chunk = max(min(2**31 // max(steps, 2**16) // form.terms, 2**23 * n // (self.history + 1)), 1)
-        if all(map(takes_weights, self.own_functions)):
+        if all(function.takes_weights for function in self.own_functions):
             return (Stage(_solve, chunk),)
         if form.weighting:
             raise ValueError("With weights or sigma, loss and grad need a fourth argument: (line, x, y, weights)")
-        return Stage(_solve_complete, chunk), Stage(_solve_pointwise, chunk)
+        return Stage(_solve_complete, chunk), Stage(_solve_with_gaps, chunk)
 
 
 def _solve_complete(method: Descent, problem: Problem) -> Estimate:
@@ -134,90 +165,27 @@ def _solve_complete(method: Descent, problem: Problem) -> Estimate:
     return estimate | {"status": jnp.where(complete, estimate["status"], RETRY)}
 
 
-def _solve_pointwise(method: Descent, problem: Problem) -> Estimate:
-    return _solve(method, problem, pointwise=True)
-
-
-class State(NamedTuple):
-    step: Array
-    line: Line
-    optimizer: Any
-    history: Array
+def _solve_with_gaps(method: Descent, problem: Problem) -> Estimate:
+    if all(function.can_skip_points for function in method.own_functions):
+        return _solve(method, problem, pointwise=True)
+    refused = _solve(method, problem.keeping(jnp.asarray(False)))
+    return refused | {"status": first_failure((jnp.asarray(True), Status.INVALID_DATA)), "n_obs": problem.count}
 
 
 def _solve(method: Descent, problem: Problem, pointwise: bool = False) -> Estimate:
-    loss_function, grad = (given.value if given else None for given in (method.loss, method.grad))
-    land = Landscape(problem, loss_function, grad, standardize=method.standardize, pointwise=pointwise)
+    land = Landscape(method, problem, pointwise)
     start = land.start(method.init)
-    state, converged = _descend(method, land, start, problem)
-    loss = land.loss(state.line, land.everything)
-    bounded = loss <= 1e10 * (jnp.abs(land.loss(start, land.everything)) + land.typical_loss)
-    finite = jnp.isfinite(state.line.coef).all() & jnp.isfinite(state.line.intercept)
-    status = first_failure(
-        (land.status != 0, RETRY), (~(bounded & finite), Status.DIVERGED), (~converged, Status.NOT_CONVERGED)
-    )
+    state, halfway = descend(method, land, start, problem)
+    diverged = _has_diverged(land, start, halfway, state.line)
+    status = first_failure((diverged, Status.DIVERGED), (~state.converged, Status.NOT_CONVERGED))
     extra = {"steps": state.step} | ({"history": state.history} if method.history else {})
-    for given in (method.loss, method.grad):
-        if given and given.value is not mse_grad:
-            note_traced(given)
-    return land.estimate(state.line, status=jnp.where(status == RETRY, land.status, status), **extra)
+    return land.estimate(state.line, status=jnp.where(land.status != 0, land.status, status), **extra)
 
 
-def _descend(method: Descent, land: Landscape, start: Line, problem: Problem) -> tuple[State, Array]:
-    batch_size = method.batch_size and min(method.batch_size, len(problem))
-    if method.optimizer is not None:
-        optimizer = optax.with_extra_args_support(rebuilt(method.optimizer))
-    elif method.batch_size:
-        optimizer = optax.with_extra_args_support(optax.sgd(0.25 / (1 + 2 * problem.form.terms / method.batch_size)))
-    else:
-        optimizer = optax.lbfgs(scale_init_precond=True)
-    positions = positions_by_rank(problem.present) if batch_size else None
-    steps = method.steps.astype(int)
-
-    def advance(state: State, batch: Batch, value: Array, gradient: Line) -> State:
-        history = state.history
-        if method.history:
-            whole = land.loss(state.line, land.everything) if batch_size else value
-            history = history.at[state.step].set(whole * land.loss_unit)
-        extra = {"value": value, "grad": gradient, "value_fn": lambda line: land.loss(line, batch)}
-        updates, moved = optimizer.update(gradient, state.optimizer, state.line, **extra)
-        after = State(state.step + 1, optax.apply_updates(state.line, updates), moved, history)
-        return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, state)  # type: ignore[no-any-return]
-
-    def sampled_step(state: State, anchor: tuple[Line, Line] | None) -> State:
-        ranks, lengths = stratified(problem.key, state.step, batch_size or 0, problem.count)
-        batch = take(land.everything, jnp.minimum(positions[ranks], len(problem) - 1))  # type: ignore[index]
-        batch = batch._replace(weights=batch.weights * lengths * land.batch_factor(batch_size))
-        value, gradient = jax.value_and_grad(land.loss)(state.line, batch)
-        if anchor is not None:  # SVRG (Johnson and Zhang, 2013): the sampling noise dies out near the minimum
-            gradient = jax.tree.map(
-                lambda g, a, b: g - a + b, gradient, jax.grad(land.loss)(anchor[0], batch), anchor[1]
-            )
-        return advance(state, batch, value, gradient)
-
-    def plain_step(_: Array, state: State) -> State:
-        if batch_size:
-            return sampled_step(state, None)
-        return advance(state, land.everything, *jax.value_and_grad(land.loss)(state.line, land.everything))
-
-    history = jnp.full(method.history, np.nan, problem.y.dtype)
-    first = jax.tree.map(jnp.asarray, State(jnp.zeros((), int), start, optimizer.init(start), history))
-    if method.tol is None:
-        return lax.fori_loop(0, steps, plain_step, first), jnp.asarray(True)
-
-    def checked_step(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
-        state = carry[0]
-        value, gradient = jax.value_and_grad(land.loss)(state.line, land.everything)
-        converged = land.is_level(gradient, method.tol)
-        stop = converged | ~jnp.isfinite(value) | (state.step >= steps)
-        if batch_size:
-            anchor = (state.line, gradient) if method.optimizer is None else None
-            epoch = jnp.minimum(jnp.clip(problem.count // batch_size, 1, 256), steps - state.step)
-            after = lax.fori_loop(0, jnp.where(stop, 0, epoch), lambda _, s: sampled_step(s, anchor), state)
-        else:
-            after = advance(state, land.everything, value, gradient)
-        return choose(stop, state, after), stop, converged
-
-    carry = first, land.status != 0, jnp.asarray(False)
-    state, _, converged = lax.while_loop(lambda carry: ~carry[1], checked_step, carry)
-    return state, converged
+def _has_diverged(land: Landscape, *lines: Line) -> Array:
+    """Whether the loss at the start, halfway and at the end shows a run that blew up, or was on its way to."""
+    first, halfway, last = (land.loss(line, land.everything) for line in lines)
+    finite = jnp.isfinite(last) & jnp.isfinite(lines[-1].coef).all() & jnp.isfinite(lines[-1].intercept)
+    rise, unit = last - first, jnp.abs(first) + land.typical_loss
+    kept_rising = (first < halfway) & (halfway < last) & (rise > land.typical_loss)
+    return ~finite | kept_rising | (rise > BLOWN_UP * unit)

@@ -9,10 +9,11 @@ from jax import lax
 
 from jaxfit.methods.shared.basis import Basis
 from jaxfit.methods.shared.regression import Errors, explained, regress, scatter
-from jaxfit.methods.shared.sampling import closing_gaps
+from jaxfit.methods.shared.sampling import order_in_time
 from jaxfit.methods.squares import wide
 from jaxfit.methods.squares.exact_sums import ExactSums
 from jaxfit.methods.squares.float_sums import CompleteSums, FloatSums, ResidualSums
+from jaxfit.methods.squares.triangle import Triangle
 from jaxfit.methods.squares.whitened_sums import WhitenedSums
 from jaxfit.model import Line, predict
 from jaxfit.numerics.floats import Array, epsilon
@@ -22,8 +23,12 @@ from jaxfit.problem import Estimate, Form, Method, Problem, Stage, Summary, stat
 
 MANY_POINTS = 4096
 """With fewer, the most careful sums are quick enough to go straight to."""
+MANY_TERMS = 300
+"""With more, the most careful sums take seconds."""
+MOST_WHITENED = 1024
+"""Features that a sample of a long dataset's points can whiten."""
 MOST_TERMS = 5000
-"""Beyond this a Gram matrix of doubles takes gigabytes."""
+"""With more, each copy of the Gram matrix takes over 200 MB."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +61,16 @@ class LeastSquares(Method):
         if wide.is_wide(form, n):
             return Stage(wide.solve_by_cholesky), Stage(wide.solve_by_qr)
         if form.terms > MOST_TERMS:
-            raise ValueError(f"LeastSquares takes up to {MOST_TERMS} features, not {form.terms}; use GradientDescent")
+            raise ValueError(
+                f"LeastSquares takes up to {MOST_TERMS:,} features unless they outnumber the points, "
+                f"and x has {form.terms:,}. Use GradientDescent"
+            )
         return _stages(form, self.cov == "classic", n >= MANY_POINTS)
+
+    def result_bytes(self, form: Form, n: int, itemsize: int) -> dict[str, int]:
+        if wide.is_wide(form, n):
+            return {"coefficients": 3 * form.terms * itemsize}
+        return super().result_bytes(form, n, itemsize)
 
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
         if wide.is_wide(problem.form, len(problem)):
@@ -99,7 +112,8 @@ class LeastSquares(Method):
             meat = cross(scores, scores)
         else:
             default = jnp.floor(4 * (problem.count.astype(scores.dtype) / 100) ** (2 / 9))
-            meat = _bartlett(scores, problem.present, jnp.asarray(default if self.lags is None else self.lags, int))
+            lags = jnp.asarray(default if self.lags is None else self.lags, int)
+            meat = _bartlett(scores, order_in_time(problem), lags)
         return errors.sandwich(meat, problem.form.intercept).times(jnp.where(supported, 1, np.nan))
 
 
@@ -113,9 +127,11 @@ def _stages(form: Form, classic: bool, many_points: bool) -> tuple[Stage, ...]:
         chunks = {CompleteSums(): 2**19} | chunks
     if form.terms == 1:
         chunks[ResidualSums()] = 2**18
-    elif many_points:
+    elif many_points and form.terms <= MOST_WHITENED:
         chunks[WhitenedSums()] = 2**19 // form.terms
-    chunks[ExactSums()] = careful = 2**17 // form.unknowns
+    chunks[ExactSums() if form.terms <= MANY_TERMS else Triangle()] = careful = 2**17 // form.unknowns
+    if form.terms > MANY_TERMS:  # or the summaries of the chunks would be far larger than their points
+        chunks = {summary: max(chunk, 4 * form.terms) for summary, chunk in chunks.items()}
     if not classic:
         return tuple(Stage(FromSummary(summary), careful) for summary in chunks)
     return tuple(Stage(FromSummary(summary), chunk, summary) for summary, chunk in chunks.items())
@@ -134,10 +150,10 @@ class FromSummary:
         return estimate | {name: robust[name] for name in Errors._fields}
 
 
-def _bartlett(scores: Array, present: Array, lags: Array) -> Array:
+def _bartlett(scores: Array, order: Array, lags: Array) -> Array:
     """Σ (1 - |i - j| / (lags + 1)) sᵢ sⱼᵀ over present points, as the squares of moving sums."""
     n = len(scores)
-    ordered = scores.at[closing_gaps(present)].get(mode="fill", fill_value=0)
+    ordered = scores.at[order].get(mode="fill", fill_value=0)
     running = jnp.pad(jnp.cumsum(ordered, axis=0), ((1, 0), (0, 0)))
     places = jnp.arange(n)
     ending = running[1:] - running[jnp.maximum(places - lags, 0)]

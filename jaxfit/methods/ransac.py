@@ -63,6 +63,9 @@ class Ransac(Method):
         stages = with_shortcut(_solve, max(min(chunk, 256 * n) // form.terms**2, 1))
         return stages if self.threshold is None or n > sample_size(form) else stages[1:]
 
+    def result_bytes(self, form: Form, n: int, itemsize: int) -> dict[str, int]:
+        return super().result_bytes(form, n, itemsize) | {"inliers": n}
+
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
         """The inliers stay the same under a small change, so this is the derivative of the fit to them."""
         inliers = problem.keeping(estimate["inliers"])

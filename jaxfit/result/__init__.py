@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxfit import inference, layout
+from jaxfit.inputs import times
 from jaxfit.inputs.values import as_key
 from jaxfit.numerics.floats import Array, namespace
 from jaxfit.problem import PER_POINT_RESULTS, Data, Estimate
@@ -39,6 +40,10 @@ class Fit(FitValues):
     __slots__ = ()
 
     def tree_flatten(self) -> tuple[tuple, Any]:
+        if (
+            self._context.gives_jax
+        ):  # the same tree as a traced fit gives, so that the two can meet in a loop or a branch
+            return jax.device_put((self._estimate, self._kept)), self._context._replace(gives_jax=False)
         return (self._estimate, self._kept), self._context
 
     @classmethod
@@ -70,9 +75,9 @@ class Fit(FitValues):
         method, recipe = self._context.method.interval_method(level), self._context.recipe
         if method is None or recipe is None or self._kept is None:
             return self._derive(inference.conf_int, level)
-        fields = self._kept
+        fields = {name: v for name, v in self._kept.items() if v.size or not name.endswith("_low")}
         batch = np.broadcast_shapes(*(v.shape[: fields["y"].ndim - 1] for v in fields.values()))
-        data = Data(fields, batch, fields["y"].shape[-1], self._context.form, recipe.dtype)
+        data = Data(fields, batch, fields["y"].shape[-1], self._context.form, self._estimate["level"].dtype)
         estimate = layout.solve(data, method, as_key(0), recipe.grouping, recipe.window)
         if recipe.grouping is not None or recipe.window is not None:
             estimate = in_place_of_samples(estimate, recipe.axis, True)
@@ -133,13 +138,23 @@ class Fit(FitValues):
         groups: Any = None,
         data: Any = None,
     ) -> tuple[Array, Array, Array]:
-        """(x, low, high) for one new reading y. The bounds are infinite if the slope could be zero."""
+        """(x, low, high) for one new reading y. The bounds are infinite, or NaT, if the slope could be zero."""
         _check_level(level)
         if self._context.form.terms != 1:
             raise ValueError("inverse needs a straight line in one x; with more terms, x is not determined by y")
-        points = Points(self._estimate, self._context, BAND, groups, data)
+        per, time = self._context.per, self._context.x_time
+        fit = self._in_float64(y, weights, sigma) if times.are_dates(time) else self
+        points = Points(fit._estimate, fit._context, BAND, groups, data)
         reading, noise = points.per_point("y", y), points.noise(weights, sigma)
-        return self._derive(inference.inverse, reading, noise, level, estimate=points.estimate)  # type: ignore[no-any-return]
+        found = fit._derive(inference.inverse, reading, noise, level, estimate=points.estimate)
+        return tuple(times.as_dates(x, per, time) for x in found) if times.are_dates(time) else found  # type: ignore[no-any-return]
+
+    def _in_float64(self, *arguments: Any) -> "Fit":
+        """On the host, and precise enough for dates."""
+        if any(isinstance(value, jax.core.Tracer) for value in (self._estimate["level"], *arguments)):
+            raise TypeError("After a fit on dates, inverse gives dates, which cannot be traced; fit on numbers instead")
+        estimate = {name: np.asarray(v, float if v.dtype.kind == "f" else None) for name, v in self._estimate.items()}
+        return Fit(estimate, self._context._replace(gives_jax=False))
 
     def equation(self, digits: int = 4) -> Any:
         """The fitted equation as text; an array of them for a batch."""

@@ -6,14 +6,14 @@ import jax
 import numpy as np
 
 from jaxfit import inputs
-from jaxfit.inputs import tables
+from jaxfit.inputs import tables, times
 from jaxfit.inputs.arguments import Source, read
 from jaxfit.inputs.dimensions import is_labelled
-from jaxfit.inputs.values import SECONDS_PER, Values
+from jaxfit.inputs.values import Values
 from jaxfit.numerics.double import Double
 from jaxfit.report.figures import Axis
 from jaxfit.result.context import Context
-from jaxfit.result.points import GROUPS_NEEDED, group_columns, group_positions
+from jaxfit.result.points import GROUPS_NEEDED, check_times, group_columns, group_positions
 
 
 class Dataset(NamedTuple):
@@ -48,8 +48,9 @@ class Observations:
             raise ValueError(f"The fit has {context.form.features} features, but x has {found.data.form.features}")
         if len(found.x_names) > 1 and found.x_names != context.x_names and set(found.x_names) == set(context.x_names):
             raise ValueError(f"x needs its columns in the order of the fit, {list(context.x_names)}")
+        check_times(found.x_times, found.x_names, context)
         x_names, y_names = found.x_names or context.x_names, found.y_names or context.y_names
-        self.x_axis = axis_of(x_names[0] if x_names else "x", found.x_time, context.per)
+        self.x_axis = axis_of(x_names[0] if x_names else "x", times.foremost(found.x_times), context.per)
         self.y_name = y_names[0] if len(y_names) == 1 else "y"
 
     def __getitem__(self, index: tuple[int, ...]) -> Dataset:
@@ -90,7 +91,9 @@ def _codes(context: Context, groups: Any, source: Source, n: int) -> np.ndarray 
 
 
 def axis_of(name: str, time: str, per: str) -> Axis:
-    return Axis(name, SECONDS_PER[per]) if time == "dates" else Axis(f"{name} ({per}s)" if time else name)
+    if times.are_dates(time):
+        return Axis(name, times.real_seconds_per(per, time))
+    return Axis(f"{name} ({per}s)" if time else name)
 
 
 def positions(given: Any, name: str, per: str, data: Any = None) -> tuple[Axis, np.ndarray]:
@@ -98,5 +101,5 @@ def positions(given: Any, name: str, per: str, data: Any = None) -> tuple[Axis, 
     source = Source(None if data is None else tables.as_table(data))
     if is_labelled(given):
         source = Source(None, given.dims, {}, given.dims[0])
-    values, names = read("x", given, source, per)
+    values, names, _ = read("x", given, source, per)
     return axis_of(names[0] if names else name, values.time, per), values.double().high

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxfit import inference
 from jaxfit.extras import require
+from jaxfit.numerics.double import Double
 from jaxfit.report import plots
 from jaxfit.report.figures import Axis, room
 from jaxfit.report.plots import Bounds, Curve, Map, Panel, Points
@@ -141,7 +142,9 @@ def _curve(fit: "Fit", x: np.ndarray, y: np.ndarray, level: float, axis: Axis) -
         # A steep line leaves the points through the top and the bottom, and a band in y says nothing about it.
         return Curve(fit.point[0] + (_extent(y) - fit.point[1]) / fit.slope, _extent(y), label)
     along = np.linspace(x.min(), x.max(), CURVE_POINTS)
-    return Curve(along, fit.predict(along), label, fit.interval(along, level), _band_label(level))
+    at = Double.of(along[:, None])
+    band = fit._derive(inference.interval, at, None, level)
+    return Curve(along, fit._derive(inference.predict, at), label, band, _band_label(level))
 
 
 def _label(fit: "Fit", axis: Axis) -> str:

@@ -1,22 +1,25 @@
 """Lining up new points with the datasets of a fit, so that the two broadcast."""
 
+import itertools
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxfit.inputs import tables
-from jaxfit.inputs.arguments import Source, are_names, columns_in, read
+from jaxfit.inputs import tables, times
+from jaxfit.inputs.arguments import Named, Source, are_names, columns_in, read
+from jaxfit.inputs.dimensions import is_dataset
 from jaxfit.inputs.labels import combined, encode_columns, positions_among
-from jaxfit.inputs.values import KindError
+from jaxfit.inputs.values import KindError, Values
 from jaxfit.numerics.double import Double
 from jaxfit.numerics.floats import Array, namespace
 from jaxfit.problem import Estimate
 from jaxfit.result.context import Context, Groups
 
 LINE = ("origin", "level", "coef", "local_coef")
-BAND = (*LINE, "level_error", "tilt", "root", "n_obs", "n_fitted", "scale", "sigma")
+BAND = (*LINE, "level_error", "tilt", "root", "n_obs", "n_fitted", "scale", "sigma", "weight")
 GROUPS_NEEDED = "This fit has a line for each group: pass groups= to say which each row belongs to"
 
 
@@ -31,7 +34,7 @@ class Points:
         self._axis, self._lined_up = context.axis, context.window is not None
         dims = context.dimensions
         indexes = {} if dims is None else {k: v for k, v in dims.coords.indexes.items() if k != dims.sample}
-        self._x_table = tables.as_table(x) if tables.is_table(x) else None  # once, as it may run a query
+        self._x_table = tables.as_table(x) if _holds_columns(x) else None  # once, as it may run a query
         table = self._x_table if data is None else tables.as_table(data)
         self._source = Source(table) if dims is None else Source(table, dims.names, indexes, dims.sample)
         self.estimate = {name: estimate[name] for name in names if name in estimate}
@@ -58,7 +61,7 @@ class Points:
 
     def x(self, given: Any) -> Double:
         form, names = self._context.form, self._context.x_names
-        if given is None or (tables.is_table(given) and names):
+        if given is None or (_holds_columns(given) and names):
             given = self._fitted_columns(given)
         elif len(names) > 1 and (index := tables.index_of(given)) is not None and set(index) == set(names):
             given = given[list(names)].to_numpy()  # a row of a pandas table
@@ -90,9 +93,8 @@ class Points:
         if type(given) is not np.ndarray:
             self._seen.append(given)
             tables.check_same_order(self._seen)
-        values, names = read(name, given, self._source, self._context.per)
-        if name == "x" and values.time not in ("", self._context.x_time):
-            raise KindError(f"x holds {values.time}, but the fit was made on {self._context.x_time or 'plain numbers'}")
+        found = read(name, given, self._source, self._context.per)
+        values, names = on_the_fitted_scale(found, self._context) if name == "x" else found.values, found.names
         level = self.estimate["level"]
         if not isinstance(level, jax.Array) and not isinstance(values.array, jax.core.Tracer):
             return values._replace(array=np.asarray(values.array)).double(), names
@@ -138,7 +140,7 @@ class Points:
         if (weights if absolute else sigma) is not None:
             raise ValueError("Describe new points as the fit did: with sigma after sigma, otherwise with weights")
         if not absolute:
-            given = 1.0 if weights is None else self._positive("weights", weights)
+            given = self._usual_weight() if weights is None else self._positive("weights", weights)
             return self.estimate["scale"] / given**0.5
         if sigma is not None:
             return self._positive("sigma", sigma)
@@ -146,11 +148,48 @@ class Points:
             raise ValueError("The fit had an error bar for each point, so pass sigma= for the new points too")
         return self.estimate["sigma"]
 
+    def _usual_weight(self) -> Array:
+        """That of every fitted point. Under a trace nothing can be raised, so unequal weights give NaN."""
+        if self._context.form.weighting is None:
+            return 1.0
+        weight = self.estimate.get("weight", np.array(np.nan))
+        if not isinstance(weight, jax.core.Tracer) and (weight != weight).any():
+            raise ValueError("The fit had unequal weights, so pass weights= for the new points too, on the same scale")
+        return weight
+
     def _positive(self, name: str, given: Any) -> Array:
         values = self.per_point(name, given).high
         if not isinstance(values, jax.core.Tracer) and (values < 0).any():
             raise ValueError(f"{name} cannot be negative")
         return values
+
+
+def _holds_columns(given: Any) -> bool:
+    return tables.is_table(given) or is_dataset(given)
+
+
+def on_the_fitted_scale(x: Named, context: Context) -> Values:
+    """The values of new points, if they hold the kind of time that was fitted."""
+    if context.x_times:
+        check_times(x.times, x.names, context)
+        return x.values
+    # A fit stored by 0.1.0 does not know its calendar, and counted 365.25 days to the year in all.
+    time = "dates" if times.are_dates(x.values.time) else x.values.time
+    check_times((time,), (), context._replace(x_times=(context.x_time,)))
+    stretch = times.SECONDS_PER[context.per] / times.seconds_per(context.per, x.values.time)
+    return x.values._replace(ticks=x.values.ticks * stretch)
+
+
+def check_times(found: Sequence[str], names: Sequence[str], context: Context) -> None:
+    """A number can stand for a duration, in `per`. In place of a date it could mean many things."""
+    fitted = context.x_times
+    if len(found) > 1 and (order := _order_of(context.x_names, names)) is not None:
+        found = [found[column] for column in order]
+    pairs = zip(found, fitted, strict=False) if len(found) > 1 < len(fitted) else itertools.product(found, fitted)
+    for new, old in pairs:
+        if new != old and (new or times.are_dates(old)):
+            hint = "; pass dates, such as numpy.datetime64('2030-01-01')" if old == "dates" and len(fitted) == 1 else ""
+            raise KindError(f"x holds {new or 'plain numbers'}, but the fit was made on {old or 'plain numbers'}{hint}")
 
 
 def _order_of(wanted: Sequence[str], found: Sequence[str]) -> list[int] | None:
@@ -181,6 +220,6 @@ def group_positions(known: Groups, given: Any, source: Source) -> np.ndarray:
     positions = positions_among(combined(parts), combined(fitted))
     if len(positions) and len(fitted[0]) and positions.max() < 0:
         new, old = (combined(labels)[:1].tolist()[0] for labels in (parts, fitted))
-        if any(isinstance(new, kind) != isinstance(old, kind) for kind in (str, tuple)):
+        if any(isinstance(new, kind) != isinstance(old, kind) for kind in (str, tuple, Decimal)):
             raise KindError(f"groups holds labels like {new!r}, but those of the fit are like {old!r}")
     return np.append(positions, -1)[codes]  # type: ignore[no-any-return]

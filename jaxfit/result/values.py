@@ -8,16 +8,21 @@ import numpy as np
 
 from jaxfit import inference
 from jaxfit.inputs.labels import combined
-from jaxfit.layout.compiling import call_traceable
+from jaxfit.layout.compiling import call_traceable, usual_promotion
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, namespace
+from jaxfit.numerics.gaps import with_gaps_apart
 from jaxfit.problem import Estimate, Fields, Form
 from jaxfit.result.context import Context
 from jaxfit.status import Status
 
 
 def _apply(function: Callable, form: Form, estimate: Estimate, *arguments: Any) -> Any:
-    return function(estimate, form, *arguments)
+    @usual_promotion()  # its derivative is traced later, under the caller's rules
+    def derive(estimate: Estimate, *arguments: Any) -> Any:
+        return function(estimate, form, *arguments)
+
+    return with_gaps_apart(derive)(estimate, *arguments)
 
 
 @jax.jit

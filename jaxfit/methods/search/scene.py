@@ -21,7 +21,8 @@ MOST_TERMS = 100
 def check_terms(name: str, form: Form) -> None:
     if form.terms > MOST_TERMS:
         raise ValueError(
-            f"{name} takes up to {MOST_TERMS} features, as no sample of more is likely to be clean; use Huber"
+            f"{name} takes up to {MOST_TERMS} features, as no sample of more is likely to be clean, "
+            f"and x has {form.terms:,}. Use Huber"
         )
 
 

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxfit.numerics.control import only_if
 from jaxfit.numerics.floats import Array
@@ -17,6 +18,18 @@ def closing_gaps(present: Array) -> Array:
     n = len(present)
     places = jnp.where(present, jnp.cumsum(present, dtype=np.int32) - 1, n)
     return jnp.full(n, n, np.int32).at[places].set(jnp.arange(n, dtype=np.int32), mode="drop")
+
+
+def order_in_time(problem: Problem) -> Array:
+    """`closing_gaps`, with the points in the order of their dates if x holds any, and otherwise as they came."""
+    rows, column = closing_gaps(problem.present), problem.form.date_column
+    if column is None:
+        return rows
+    parts = [lax.stop_gradient(problem.fields[name][:, column]) for name in ("x", "x_low") if name in problem.fields]
+    dates = [part.at[rows].get(mode="fill", fill_value=np.inf) for part in parts]
+    steps = [jnp.diff(part) for part in dates]
+    goes_back = (steps[0] < 0) | (steps[0] == 0) & (steps[-1] < 0)
+    return only_if(goes_back.any(), lambda keys: lax.sort(keys, num_keys=len(dates))[-1], (*dates, rows), rows)
 
 
 def _has_gaps(present: Array) -> Array:

@@ -1,6 +1,7 @@
 """The loss of one dataset as a function of the coordinates that a descent moves in."""
 
-from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -9,26 +10,31 @@ from jax import lax
 
 from jaxfit.methods.shared.basis import Basis, mean_point
 from jaxfit.methods.shared.regression import Errors, about_zero, explained, scatter
-from jaxfit.methods.stepping.objective import Batch, on_batch, with_gradient
-from jaxfit.model import Line, mse, mse_grad, predict, squared_error, squared_error_grad
+from jaxfit.methods.stepping.objective import Batch, OwnFunction, with_gradient
+from jaxfit.model import Line, predict, squared_error, squared_error_grad
 from jaxfit.numerics.floats import Array, epsilon
 from jaxfit.numerics.polynomial import expand
 from jaxfit.numerics.sums import FEW_COLUMNS, product, sum_each, total
 from jaxfit.problem import Estimate, Problem, first_failure
 from jaxfit.status import Status
 
+if TYPE_CHECKING:
+    from jaxfit.methods.descent import Descent
+
 MOST_WHITENED = 1024
+NEAR_ENOUGH = 0.01
+"""In standard errors: a line this close to the minimum has the errors of the minimum."""
 
 
 class Landscape:
     """A user's own loss always sees the user's units, so standardising cannot change what is minimised."""
 
-    def __init__(
-        self, problem: Problem, loss: Callable | None, grad: Callable | None, standardize: bool, pointwise: bool
-    ) -> None:
+    def __init__(self, method: "Descent", problem: Problem, pointwise: bool) -> None:
+        loss, grad = method.loss, method.grad
+        standardize = method.standardize and (method.optimizer is None or method.optimizer.follows_gradient)
         form, self._problem, self._standardize = problem.form, problem, standardize
         self._basis, singular, self._whitened = _standard_basis(problem)
-        self._is_mse = loss is None and grad in (None, mse_grad)
+        self._is_mse = loss is None
         weights = self._basis.weights(problem)
         self._standard = Batch(self._basis.features(problem), self._basis.response(problem), weights / total(weights))
         self.everything = self._standard
@@ -37,19 +43,19 @@ class Landscape:
             self.everything = Batch(x, y, self._standard.weights)
         unusable = problem.invalid
 
-        if self._is_mse:
+        if loss is None:
             self._loss = lambda line, batch: squared_error(line, *batch)
-            if grad is not None:
+            if method.by_hand:
                 self._loss = with_gradient(self._loss, lambda line, batch: squared_error_grad(line, *batch))
             elif form.terms <= FEW_COLUMNS:
                 self._loss = with_gradient(self._loss, _summed_point_gradients)
         else:
             self.everything = _for_own_functions(problem, self.everything)
-            self._loss = on_batch(loss or mse, pointwise)
+            self._loss = partial(loss, pointwise=pointwise)
             if grad is not None:
-                self._loss = with_gradient(self._loss, on_batch(grad, pointwise))
+                self._loss = with_gradient(self._loss, partial(grad, pointwise=pointwise))
             if pointwise:
-                unusable |= ~self._is_mean_over_points([given for given in (loss, grad) if given])
+                unusable |= ~self._is_mean_over_points(method.own_functions)
 
         self.status = first_failure(
             (problem.count < 1 + form.intercept, Status.TOO_FEW_POINTS),
@@ -91,13 +97,13 @@ class Landscape:
         )
         return jnp.where(size > 0, size / 2, 1)
 
-    def _is_mean_over_points(self, functions: list[Callable]) -> Array:
+    def _is_mean_over_points(self, functions: list[OwnFunction]) -> Array:
         """Tried away from zero, where a penalty that depends on the number of points would not show."""
         line = self._to_user(self._allowed(self._away()))
         even = self.everything._replace(weights=jnp.ones_like(self.everything.y))
         agrees = jnp.asarray(True)
         for function in functions:
-            whole, mean = (jax.tree.leaves(on_batch(function, each)(line, even)) for each in (False, True))
+            whole, mean = (jax.tree.leaves(function(line, even, each)) for each in (False, True))
             for a, b in zip(whole, mean, strict=True):
                 agrees &= jnp.abs(a - b).max() <= epsilon(even.y) ** 0.4 * jnp.abs(a).max()
         return agrees
@@ -145,9 +151,12 @@ class Landscape:
         if self._is_mse and basis.mix is not None:
             identity = jnp.eye(form.terms, dtype=y.dtype)
             errors = Errors(jnp.asarray(form.intercept, y.dtype), jnp.zeros_like(line.coef), identity)
-            errors = errors.times(
-                jnp.where(self._whitened, basis.noise_level(problem, scale) / jnp.sqrt(weight), np.nan)
-            )
+            stderr = basis.noise_level(problem, scale) / jnp.sqrt(weight)
+            # In whitened coordinates, half the gradient is the way to the minimum.
+            gradient = self._allowed(squared_error_grad(standard, x, y, shares))
+            excess = ((gradient.coef**2).sum() + gradient.intercept**2) / 4
+            at_minimum = excess <= jnp.fmax((NEAR_ENOUGH * stderr) ** 2, epsilon(excess))
+            errors = errors.times(jnp.where(self._whitened & at_minimum, stderr, np.nan))
         r2 = explained(mean_square, variance)
         estimate = basis.estimate(problem, standard, errors, scale=scale, r2=r2, **others)
         return estimate if self._standardize else estimate | line._asdict()

@@ -1,72 +1,109 @@
-"""Optax optimizers as pytrees whose leaves are their rates, so that a new rate does not compile again."""
+"""A user's optimizer: whether it can run, what tells it from another, and whether it may step in other coordinates."""
 
-import types
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
-import numpy as np
+import jax.numpy as jnp
+import optax
 
-from jaxfit.methods.stepping.fingerprint import Frozen, captured, frozen
+from jaxfit.methods.stepping.closures import Closed, Opened, is_comparable, rebuilt
+from jaxfit.methods.stepping.tracing import Traced, contents, inputs_reaching, trace
+from jaxfit.model import Line
+from jaxfit.numerics.floats import Array
 
-NUMBERS = {
-    *("step_size", "learning_rate", "weight_decay", "decay", "b1", "b2", "b3", "rho", "eps", "eps_root"),
-    *("value", "init_value", "end_value", "alpha", "decay_rate", "decay_steps", "transition_steps", "boundaries"),
-    *("max_norm", "max_delta"),
-}
-"""Optax's names for captured numbers that its functions use in arithmetic."""
-BRANCHING = ("scale_by_sm3",)
-"""Optax's functions that also branch on one of those."""
+BY_DIFFERENCES = ("scale_by_lbfgs.", "scale_by_zoom_linesearch.", "scale_by_backtracking_linesearch.")
+"""Optax's transformations that read the parameters only to compare nearby ones."""
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Opened:
-    cells: list
-    function: Frozen = field(metadata={"static": True})
+class Optimizer:
+    parts: Any
+    """As `closures.opened` gives them. The other fields are known once the optimizer has been `examined`."""
+    tracers: list[Array] = field(default_factory=list)
+    """Those that a user's functions close over."""
+    identity: Hashable = field(default=None, metadata={"static": True})
+    """What a user's functions trace to."""
+    follows_gradient: bool = field(default=True, metadata={"static": True})
+    """It neither decays, constrains nor freezes a parameter, so it seeks the same line in any coordinates."""
+    intercept_shape: tuple[int, ...] = field(default=(), metadata={"static": True})
+
+    def examined(self, line: Line) -> "Optimizer":
+        """`line` holds the shapes of the parameters."""
+        identity, tracers = None, []
+        if not is_comparable(self.parts):
+            steps, _ = _two_steps(self.parts, line, lambda _: None)
+            identity = steps.program.key, *map(contents, steps.arrays)
+            tracers = [array for array in steps.arrays if isinstance(array, jax.core.Tracer)]
+        rates, tree = jax.tree.flatten(self.parts)
+        follows_gradient, intercept_shape = _traits(tree, tuple(map(jnp.shape, rates)), line, identity)
+        return replace(
+            self, tracers=tracers, identity=identity, follows_gradient=follows_gradient, intercept_shape=intercept_shape
+        )
+
+    def built(self) -> optax.GradientTransformationExtraArgs:
+        return _on_lines(rebuilt(self.parts), self.intercept_shape)
 
 
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class Closed:
-    content: Frozen
+@functools.lru_cache
+def _traits(tree: Any, shapes: tuple, line: Line, identity: Hashable) -> tuple[bool, tuple[int, ...]]:
+    parts = tree.unflatten([jax.ShapeDtypeStruct(shape, line.coef.dtype) for shape in shapes])
+    steps, intercept_shape = _two_steps(parts, line, _skip_if_harmless)
+    parameters, gradient = slice(0, 2), slice(2, 4)
+    sources = inputs_reaching(steps.program)
+    return all(any(used[gradient]) and not any(used[parameters]) for used in sources), intercept_shape
 
 
-def opened(value: Any, name: str = "", depth: int = 12) -> Any:
-    if name in NUMBERS and isinstance(value, float | int | np.floating | jax.Array) and not isinstance(value, bool):
-        return value
-    if isinstance(value, tuple | list):
-        parts = [opened(part, name, depth) for part in value]
-        return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
-    if type(value) is dict and all(isinstance(key, str) for key in value):
-        return {key: opened(part, key, depth) for key, part in value.items()}
-    if depth and _can_open(value):
-        cells = [opened(content, name, depth - 1) for name, content in captured(value).items()]
-        defaults = (value.__defaults__ or value.__kwdefaults__) and frozen((value.__defaults__, value.__kwdefaults__))
-        return Opened(cells, Frozen((value.__code__, defaults or None), value))
-    return Closed(frozen(value))
+def _skip_if_harmless(node: Opened) -> Callable | None:
+    name = node.function.content.__qualname__
+    never_decays = name.startswith("add_decayed_weights.") and node.cells.get("weight_decay") == Closed.of(0.0)
+    if name.endswith(".update_fn") and (name.startswith(BY_DIFFERENCES) or never_decays):
+        return lambda updates, state, *_, **__: (updates, state)
+    return None
 
 
-def _can_open(value: Any) -> bool:
-    return (
-        isinstance(value, types.FunctionType)
-        and value.__globals__.get("__name__", "").startswith("optax.")
-        and not value.__qualname__.startswith(BRANCHING)
-    )
+def _two_steps(parts: Any, line: Line, substitute: Callable) -> tuple[Traced, tuple[int, ...]]:
+    """The trace of a second update, which also shows what the state carries; and the shape of intercept that works."""
+
+    def second_update(shape: tuple[int, ...], line: Line, gradient: Line, value: Array, parts: Any) -> Line:
+        optimizer = _on_lines(rebuilt(parts, substitute), shape)
+        extra = {"value": value, "grad": gradient, "value_fn": lambda line: line.coef.sum() + line.intercept}
+        state = optimizer.init(line)
+        for _ in range(2):
+            updates, state = optimizer.update(gradient, state, line, **extra)
+        return updates  # type: ignore[no-any-return]
+
+    rates = jax.tree.map(lambda rate: jax.ShapeDtypeStruct(jnp.shape(rate), line.coef.dtype), parts)
+    errors = []
+    for shape in ((), (1,)):  # some optimizers, such as SM3, take no scalar parameter
+        try:
+            return trace(functools.partial(second_update, shape), line, line, line.intercept, rates), shape
+        except Exception as error:  # the user's code may raise anything
+            errors.append(error)
+    raise TypeError(
+        "This optimizer cannot run in a fit, where the parameters are one Line, the gradient is that of the whole "
+        f"loss, and the extra arguments of update are value, grad and value_fn. It raised {errors[0]!r}"
+    ) from errors[0]
 
 
-def rebuilt(tree: Any) -> Any:
-    """The inverse of `opened`, around whatever its leaves have become."""
+def _on_lines(optimizer: Any, intercept_shape: tuple[int, ...]) -> optax.GradientTransformationExtraArgs:
+    """`optimizer`, which sees each intercept in the given shape."""
+    optimizer = optax.with_extra_args_support(optimizer)
 
-    def rebuild(node: Any) -> Any:
-        if isinstance(node, Closed):
-            return node.content.value
-        if not isinstance(node, Opened):
-            return node
-        old = node.function.value
-        cells = tuple(types.CellType(content) for content in rebuilt(node.cells))
-        function = types.FunctionType(old.__code__, old.__globals__, old.__name__, old.__defaults__, cells)
-        function.__kwdefaults__ = old.__kwdefaults__
-        return function
+    def inward(line: Line) -> Line:
+        return Line(line.coef, line.intercept.reshape(intercept_shape))
 
-    return jax.tree.map(rebuild, tree, is_leaf=lambda node: isinstance(node, Opened | Closed))
+    def outward(line: Line) -> Line:
+        return Line(line.coef, line.intercept.reshape(()))
+
+    def update(gradient: Line, state: Any, line: Line, *, value: Array, grad: Line, value_fn: Callable) -> tuple:
+        extra = {"value": value, "grad": inward(grad), "value_fn": lambda line: value_fn(outward(line))}
+        updates, state = optimizer.update(inward(gradient), state, inward(line), **extra)
+        if (found := jax.tree.map(jnp.shape, updates)) != (wanted := jax.tree.map(jnp.shape, inward(line))):
+            raise ValueError(f"The updates have the shapes {found}, and the parameters {wanted}")
+        return outward(updates), state
+
+    return optax.GradientTransformationExtraArgs(lambda line: optimizer.init(inward(line)), update)  # type: ignore[arg-type]
