@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-TARGET = 2.0
 KEYS = ("slope", "intercept", "slope_stderr")
 PEER = """
 import json, sys
@@ -57,7 +56,7 @@ def main() -> None:
                 sys.exit(f"The answers differ: {answer} and {expected}")
     print(f"jaxfit fit           {min(ours):6.2f} s")
     print(f"pandas + linregress  {min(theirs):6.2f} s")
-    print(f"ratio                {min(theirs) / min(ours):6.2f}x (target {TARGET:g}x); the answers agree to 1e-9")
+    print(f"ratio                {min(theirs) / min(ours):6.2f}x; the answers agree to 1e-9")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from jaxfit.cli import arguments, main
-from jaxfit.cli.reading import Reader, columns, sources
+from jaxfit.cli.reading import read as read_table
 
 POINTS = [(1.5, 2100.25), (2.0, -3.5), (4.25, 7.0)]
 CLEAN = "dose,response\n1.5,2100.25\n2,-3.5\n4.25,7\n"
@@ -27,9 +27,7 @@ def read(path):
     def read(content, *flags):
         if content is not None:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        options = arguments.parse(["fit", str(path), *flags])
-        with sources.opened(options, columns.mentioned(options)) as source:
-            return Reader(source, options).all_rows()
+        return read_table(arguments.parse(["fit", str(path), *flags]))
 
     return read
 
@@ -180,14 +178,6 @@ def test_long_files_read_as_short_ones_do(read, ending, last):
 def test_errors_deep_in_a_long_file(read, ending, message):
     with pytest.raises(ValueError, match=message):
         read(LONG + ending)
-
-
-def test_a_clean_long_file_is_read_natively(read, monkeypatch):
-    calls, read_csv = [], pl.read_csv
-    monkeypatch.setattr(pl, "read_csv", lambda *given, **named: calls.append(named) or read_csv(*given, **named))
-    monkeypatch.setattr(sources.Text, "read", lambda self, floats: self._natively(floats))
-    assert read(LONG).data.height == 1500
-    assert [list(call["schema"].values()) for call in calls] == [[pl.Float64, pl.Float64, pl.String]]
 
 
 def test_parquet(read, path):

@@ -1,6 +1,7 @@
 """The flags."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -83,11 +84,24 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--sep", type=_separator, metavar="CHAR", help="the separator: a character, tab or whitespace")
     add("--decimal", type=_decimal, metavar="point|comma", help="the decimal mark")
     add("--date-format", metavar="FORMAT", help="how dates are written, such as %%d/%%m/%%Y")
+    add("--first-year", type=_year, metavar="YEAR", help="the earliest year, where years have two digits")
+    about = "hours east of UTC of a time zone, such as CST=-6; may be repeated"
+    add("--zone", type=_zone, action="append", default=[], metavar="NAME=HOURS", help=about)
+    add("--midnight", choices=("cross", "ignore"), help="whether times without a date run on into another day")
     add("--header", type=_row, metavar="ROW", help="the row that holds the column names; 0 for none")
     add("--first-row", type=_row, metavar="ROW", help="the first row of data")
+    add("--last-row", type=_row, metavar="ROW", help="the last row of data")
+    add("--totals", choices=("skip", "keep"), help="what to do with rows that look like totals or means")
+    add(
+        "--quotes",
+        choices=("literal", "multiline"),
+        help="quotes are plain text, or may hold lines that look like rows",
+    )
     add("--na", action="append", default=[], metavar="TEXT", help="another way that gaps are written; may be repeated")
+    about = "a number that is data, though it looks like a code for a gap; may be repeated"
+    add("--keep-value", type=float, action="append", default=[], metavar="NUMBER", help=about)
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
-    add("--sheet", metavar="NAME", help="the sheet of a workbook (default: the first that has the columns)")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook (default: the first visible one with the columns)")
 
 
 def _separator(given: str) -> str:
@@ -100,6 +114,18 @@ def _decimal(given: str) -> str:
     if (mark := {"point": ".", "comma": ","}.get(given.lower(), given)) not in (".", ","):
         raise argparse.ArgumentTypeError(f"must be point or comma; got {given!r}")
     return mark
+
+
+def _year(given: str) -> int:
+    if not re.fullmatch("[1-9][0-9]{3}", given):
+        raise argparse.ArgumentTypeError(f"must be a year of four digits; got {given!r}")
+    return int(given)
+
+
+def _zone(given: str) -> tuple[str, float]:
+    if not (found := re.fullmatch(r"([A-Za-z/_]+)=([-+]?1?[0-9](?:\.[0-9]+)?)", given)):
+        raise argparse.ArgumentTypeError(f"must be a name and hours east of UTC, such as IST=5.5; got {given!r}")
+    return found[1].upper(), float(found[2])
 
 
 def _row(given: str) -> int:

@@ -4,13 +4,7 @@ import re
 import sys
 
 CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-FLAGS = {
-    "LeastSquares(ridge=...)": "--ridge",
-    "Orthogonal() or Ransac(distance='orthogonal')": "--method orthogonal",
-    "cov='hac'": "--cov hac",
-    "intercept=False": "--no-intercept",
-    "sigma=": "--sigma",
-}
+LONGEST_EXCERPT = 40
 
 
 class UsageError(ValueError):
@@ -27,11 +21,8 @@ def tell(message: str) -> None:
     print("jaxfit:", printable(" ".join(message.splitlines())), file=sys.stderr)
 
 
-def with_flags(message: str) -> str:
-    """A message of the library, with its remedies as they are typed here."""
-    for python, flag in FLAGS.items():
-        message = message.replace(python, flag)
-    return message
+def excerpt(text: str) -> str:
+    return repr(text if len(text) <= LONGEST_EXCERPT else f"{text[:LONGEST_EXCERPT]}...")
 
 
 def counted(number: int, noun: str) -> str:

@@ -76,6 +76,24 @@ def check(options: Namespace) -> None:
         raise UsageError(f"--optimizer {options.optimizer} needs --learning-rate")
     if options.optimizer is None and options.learning_rate is not None:
         raise UsageError("--learning-rate needs an --optimizer, such as sgd or adam")
+    if options.lags is not None and options.cov != "hac":
+        raise UsageError("--lags has a meaning only with --cov hac")
+    if options.ridge and options.cov not in (None, "classic"):
+        raise UsageError(f"--cov {options.cov} cannot go with --ridge, which gives no standard errors")
+    if options.weights is not None and options.sigma is not None:
+        raise UsageError("Pass --weights (relative) or --sigma (absolute error bars), not both")
+    _check_model(options)
+
+
+def _check_model(options: Namespace) -> None:
+    if options.method == "theil-sen" and options.sigma is not None:
+        raise UsageError("--method theil-sen uses only the order of the slopes, so it takes no --sigma. Try huber")
+    if options.degree > 1 and options.distance == "orthogonal":
+        raise UsageError("--distance orthogonal is for lines and planes, so it takes no --degree")
+    if options.degree > 1 and options.method in ("theil-sen", "orthogonal", "york"):
+        raise UsageError(f"--method {options.method} fits no curves, so it takes no --degree")
+    if options.no_intercept and options.method == "theil-sen":
+        raise UsageError("--method theil-sen always has an intercept. For --no-intercept, use --method mm")
 
 
 def build(options: Namespace, per_point: dict[str, Any]) -> Any:

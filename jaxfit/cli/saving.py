@@ -1,9 +1,9 @@
 """Files that appear whole or not at all, and never in the place of the input."""
 
 import os
+import secrets
 import shutil
 import sys
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -32,18 +32,21 @@ def check(flag: str, target: Path, suffixes: Collection[str], source: str | None
 def atomically(target: Path) -> Iterator[Any]:
     """A binary file that takes the place of `target` once it is complete. A link keeps pointing to it."""
     place = Path(os.path.realpath(target))
+    # Not from `tempfile`, whose files and folders only their owner may read, also once they are moved.
+    draft = place.with_name(f".jaxfit-{secrets.token_hex(8)}")
     try:
-        # In a folder of its own, the file gets the usual permissions and not those of a temporary file.
-        with tempfile.TemporaryDirectory(prefix=".jaxfit-", dir=place.parent) as folder:
-            with open(draft := Path(folder, place.name), "wb") as stream:
-                yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
+        with open(draft, "xb") as stream:
             if place.exists():
                 shutil.copymode(place, draft)
-            draft.replace(place)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(place)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), str(target)) from None
+    finally:
+        with suppress(OSError):  # it was moved, or never made
+            draft.unlink()
 
 
 def picture(figure: Any, target: Path) -> None:

@@ -5,7 +5,11 @@ from typing import NamedTuple
 
 import polars as pl
 
+from jaxfit.cli.messages import excerpt
 from jaxfit.cli.reading.spelling import GAPS
+
+ROW, LENGTH = "row", "length"
+"""The columns that say where in the file each row was, and how many cells it had."""
 
 
 class Cells(NamedTuple):
@@ -23,9 +27,7 @@ class Cells(NamedTuple):
     def unread(self, values: pl.Series) -> pl.Series:
         return values.is_null() & self.text.is_not_null()
 
-    def error(self, where: pl.Series, problem: str) -> ValueError:
-        """About the first cell at which `where` holds."""
-        index = where.arg_true()[0]
-        cell = self.text[index]
-        shown = cell if len(cell) <= 40 else f"{cell[:40]}..."
-        return ValueError(f"Row {self.rows[index]}, column {self.name!r}: {shown!r} {problem}")
+    def refuse(self, where: pl.Series, problem: str) -> None:
+        """Stop at the first cell at which `where` holds, if there is one."""
+        for index in where.arg_true().head(1):
+            raise ValueError(f"Row {self.rows[index]}, column {self.name!r}: {excerpt(self.text[index])} {problem}")

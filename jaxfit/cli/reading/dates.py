@@ -1,66 +1,81 @@
-"""Dates, times and durations."""
+"""Dates, with or without a time."""
 
+import datetime as dt
 import itertools
-from collections.abc import Sequence
+import re
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import polars as pl
 
+from jaxfit.cli.messages import tell
 from jaxfit.cli.reading.cells import Cells
-from jaxfit.cli.reading.spelling import CLOCK, DATE
 
-CERTAIN = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%Y-%m")
-WITH_NAMES = ("%d %B %Y", "%d-%B-%Y", "%d-%B-%y", "%d %B %y", "%d. %B %Y", "%B %d, %Y", "%B %d %Y", "%B %Y")
-ORDERS = (
-    ("%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y", "%d-%m-%y"),
-    ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y", "%m-%d-%y"),
-    ("%y-%m-%d",),
-)
+CERTAIN = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%Y-%m", "%B %Y")
+WITH_NAMES = ("%d %B %Y", "%d-%B-%Y", "%d/%B/%Y", "%d%B%Y", "%d. %B %Y", "%B %d, %Y", "%B %d %Y")
+DAY_FIRST, MONTH_FIRST = ("%d/%m/%Y", "%d-%m-%Y"), ("%m/%d/%Y", "%m-%d-%Y")
 TIMES = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
-ENDINGS = ("", *map("".join, itertools.product((" ", "T", ", "), TIMES, ("", "%#z", " %#z", " UTC"))))
+ENDINGS = ("", *map("".join, itertools.product((" ", "T", ", "), TIMES, ("", "%#z", " %#z"))))
+ZONE_NAME = r":[0-9]{2}(?:\.[0-9]+)? ?(?:[AaPp][Mm]\b ?)?([A-Za-z/_]*)"
+# Hours east of UTC. Names with several common meanings, such as CST, BST and IST, are left to --zone.
+ZONES = {"UTC": 0, "GMT": 0, "Z": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
+ZONES |= {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 
 
-def are_times(cells: Cells) -> bool:
-    sample = cells.text.drop_nulls().head(100)
-    return 2 * sample.str.contains(f"{DATE}|{CLOCK}").sum() > len(sample)
+def read(cells: Cells, options: Namespace) -> pl.Series:
+    """Instants in UTC."""
+    pattern = options.date_format
+    has_zones = pattern is None or "%Z" in pattern
+    text = _with_offsets(cells, {**ZONES, **dict(options.zone)}) if has_zones else cells.text
+    if pattern is None:
+        values = _in_one_order(cells, text)
+        is_short = ~text.str.contains(r"^[^:]*[0-9]{4}")
+    else:
+        values = _parsed(text, pattern.replace("%Z", "%#z"))  # the parser would skip a zone's name
+        cells.refuse(cells.unread(values), f"does not match --date-format {pattern!r}")
+        is_short = values.is_not_null() & bool(re.search("%[yDx]", pattern))
+    return _with_centuries(cells, values, is_short, options.first_year) if is_short.any() else values
 
 
-def read(cells: Cells, date_format: str | None) -> pl.Series:
-    """Instants in UTC, or durations."""
-    if date_format is not None:
-        try:
-            values = _parsed(cells.text, date_format)
-        except pl.exceptions.PolarsError as error:
-            raise ValueError(f"--date-format {date_format!r} cannot be used: {error}") from None
-        if (bad := cells.unread(values)).any():
-            raise cells.error(bad, f"does not match --date-format {date_format!r}")
-        return values
-    if cells.text.drop_nulls().head(1).str.contains(CLOCK).item():
-        return _durations(cells)
-    certain = _in_any(cells, (*CERTAIN, *WITH_NAMES), pl.repeat(None, len(cells.text), dtype=pl.Datetime, eager=True))
-    readings = [_in_any(cells, order, certain) for order in ORDERS]
-    best, *others = sorted(readings, key=pl.Series.null_count)
-    if (bad := cells.unread(best)).any():
-        raise cells.error(bad, "is not a date like the others. Correct it, or pass --date-format, such as %d/%m/%Y")
-    for other in others:
-        if other.null_count() == best.null_count() and (differs := other != best).any():
-            remedy = "pass --date-format, such as %d/%m/%Y or %m/%d/%Y"
-            raise cells.error(differs, f"may have the day or the month first; {remedy}")
+def _with_offsets(cells: Cells, zones: Mapping[str, float]) -> pl.Series:
+    text, names = cells.text, cells.text.str.extract(ZONE_NAME)
+    for name in filter(None, names.unique(maintain_order=True)):
+        if name.upper() not in zones:
+            cells.refuse(names == name, f"names a time zone; pass its hours east of UTC, such as --zone {name}=-6")
+        hours, minutes = divmod(round(abs(zones[name.upper()]) * 60), 60)
+        offset = f"{'-' if zones[name.upper()] < 0 else '+'}{hours:02}{minutes:02}"
+        text = text.str.replace(rf"([0-9 ]){name}\b", "${1}" + offset)
+    return text
+
+
+def _in_one_order(cells: Cells, text: pl.Series) -> pl.Series:
+    certain = _in_any(text, (*CERTAIN, *_or_short(WITH_NAMES)), pl.Series(dtype=pl.Datetime).clear(len(text)))
+    orders = (_or_short(DAY_FIRST), _or_short(MONTH_FIRST), ["%y-%m-%d"])
+    best, *others = sorted((_in_any(text, order, certain) for order in orders), key=pl.Series.null_count)
+    cells.refuse(cells.unread(best), "is not a date like the others. Correct it, or pass --date-format, as %d/%m/%Y")
+    # 24/01/31 is rare enough to be a rival only where it brings the dates closer together.
+    year_first = _in_any(text, ["%y/%m/%d"], certain)
+    for other in [*others, *([year_first] if year_first.dt.year().n_unique() < best.dt.year().n_unique() else [])]:
+        if other.null_count() == best.null_count():
+            remedy = "pass --date-format, such as %d/%m/%Y, %m/%d/%y or %y/%m/%d"
+            cells.refuse(other != best, f"may have the day, the month or the year first; {remedy}")
     return best
 
 
-def _in_any(cells: Cells, days: Sequence[str], values: pl.Series) -> pl.Series:
+def _or_short(days: Sequence[str]) -> list[str]:
+    return [*days, *(day.replace("%Y", "%y") for day in days)]
+
+
+def _in_any(text: pl.Series, days: Sequence[str], values: pl.Series) -> pl.Series:
     """`values` with more cells read, a format at a time, until one cell fits none."""
-    while len(first := cells.text.filter(cells.unread(values)).head(1)):
-        endings = ENDINGS if ":" in first[0] else ENDINGS[:1]
-        formats = (day + ending for day in days if _may_start(first, day) for ending in endings)
+    while len(first := text.filter(values.is_null() & text.is_not_null()).head(1)):
+        date = first.str.replace(r"[T ,]+[0-9]{1,2}:.*", "")
+        formats = (day + ending for day in days if _parsed(date, day).count() for ending in ENDINGS)
         if (found := next((one for one in formats if _parsed(first, one).count()), None)) is None:
             break
-        values = values.fill_null(_parsed(cells.text, found))
+        values = values.fill_null(_parsed(text, found))
     return values
-
-
-def _may_start(cell: pl.Series, day: str) -> bool:
-    return _parsed(cell.str.replace(r"[T ,]+[0-9]{1,2}:.*", ""), day).count() > 0
 
 
 def _parsed(text: pl.Series, pattern: str) -> pl.Series:
@@ -69,10 +84,19 @@ def _parsed(text: pl.Series, pattern: str) -> pl.Series:
     return pl.select(pl.when(values.dt.year() >= 100).then(values)).to_series()
 
 
-def _durations(cells: Cells) -> pl.Series:
-    sign, *parts = cells.text.str.extract_groups(CLOCK).struct.unnest()
-    hours, minutes, seconds = (part.str.replace(",", ".").cast(pl.Float64) for part in parts)
-    total = (hours * 3600 + minutes * 60 + seconds.fill_null(0)) * (1 - 2 * (sign == "-").cast(pl.Int8))
-    if (bad := cells.unread(total)).any():
-        raise cells.error(bad, "is not a time like 13:05 or 13:05:30. Correct it, or pass --date-format")
-    return (total * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
+def _with_centuries(cells: Cells, values: pl.Series, is_short: pl.Series, first_year: int | None) -> pl.Series:
+    """Two-digit years in the hundred years from `first_year`, or else in the shortest span that has begun."""
+    years = values.dt.year()
+    digits, today = (years % 100).drop_nulls().unique().sort().to_numpy(), dt.date.today().year
+    after_longest_pause = int(digits[np.diff(digits, prepend=digits[-1] - 100).argmax()])
+    start = first_year or today - (today - after_longest_pause) % 100
+    moved = values.dt.offset_by(((start + (years - start) % 100 - years) * is_short).cast(pl.String) + "y")
+    if first_year is None:
+        known = moved.drop_nulls()
+        first, last = known.dt.year().sort()[[0, -1]]
+        in_order = is_short.all() and (known.is_sorted() or known.is_sorted(descending=True))
+        if last - first >= 50 and not in_order:
+            remedy = "Pass the earliest year as --first-year, or write years in full if they span over a century"
+            cells.refuse(is_short, f"has a two-digit year, and the column leaves its century open. {remedy}")
+        tell(f"note: The two-digit years in {cells.name!r} are taken as {first} to {last}; --first-year changes that")
+    return moved

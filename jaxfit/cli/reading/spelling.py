@@ -4,6 +4,8 @@ import re
 import unicodedata
 
 GAPS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none")
+COMMENT_MARKS = ("#", "%")
+UNCOMPUTED = "=formula"  # stands for a workbook's formula that has no stored result
 
 
 def _number(decimal: str, thousands: str) -> str:
@@ -12,23 +14,30 @@ def _number(decimal: str, thousands: str) -> str:
     return rf"^[-+]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?$"
 
 
-NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
-"""By decimal mark."""
-EITHER_MARK = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
-CLOCK = r"^(-?)([0-9]+):([0-5][0-9])(?::([0-5][0-9](?:[.,][0-9]+)?))?$"
-DATE = (
-    r"^(?:[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}|[0-9]{4}-[0-9]{2}"
-    r"|(?:[0-9]{1,2}[-. ]+)?[A-Za-z]{3,9}[-., ]+(?:[0-9]{1,2},? )?[0-9]{4}|[0-9]{1,2}[- ][A-Za-z]{3}[- ][0-9]{2})"
-    r"(?:[T ,]+[0-9]{1,2}:[0-9:.]+ ?[-+:0-9A-Za-z]*)?$"
+NUMBER = {".": _number(".", ","), ",": _number(",", ".")}  # by decimal mark
+SIGN = r"\s*([%‰]|[A-Z]{0,2}[$¢£¤¥฿₠-₿])\s*"
+CLOCK = (
+    r"^(?:(?P<days>-?[0-9]+) days?,? \+?)?(?P<minus>-)?(?P<hours>[0-9]+):(?P<minutes>[0-5][0-9])"
+    r"(?::(?P<seconds>[0-5][0-9](?:[.,][0-9]+)?))?(?:\s?(?P<half>[AaPp])\.?[Mm]\.?)?$"
 )
-_VALUE = re.compile("|".join([*NUMBER.values(), DATE, CLOCK]))
+DATE = (
+    r"^(?:[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}|[0-9]{4}-[0-9]{2}|(?:[0-9]{1,2}[-./ ]*)?"
+    r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-.,/ ]*(?:[0-9]{1,2},? )?[0-9]{2,4})"
+    r"(?:[T ,]+[0-9]{1,2}:[0-9:.]+[-+:/_ 0-9A-Za-z]*)?$"
+)
+_VALUE = re.compile("|".join([*NUMBER.values(), DATE, CLOCK, UNCOMPUTED]))
 
 
 def is_value(cell: str) -> bool:
     """Whether a cell looks like data, and not like a name."""
-    return _VALUE.match(unicodedata.normalize("NFKC", cell).strip().replace("−", "-")) is not None
+    plain = unicodedata.normalize("NFKC", cell).strip().replace("−", "-")
+    return not plain.startswith(COMMENT_MARKS) and _VALUE.match(re.sub(SIGN, "", plain)) is not None
+
+
+def value_columns(row: list[str]) -> frozenset[int]:
+    return frozenset(index for index, cell in enumerate(row) if is_value(cell))
 
 
 def folded(name: str) -> str:
-    """The same for all the ways to type a name."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """The same for all the ways to type a name, and for a header that is written as a comment."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).lstrip("#% ") or name.strip()

@@ -1,0 +1,75 @@
+"""Rows that sum up other rows."""
+
+import numpy as np
+import polars as pl
+
+TOTAL = (
+    r"(?i)\b((sub|grand)?(totals?|totaa?le?|sums?)|means?|average|avg|median|overall|somme|suma|summa|moyenne|promedio"
+    r"|(ins)?gesamt\w*|(zwischen)?summe|mittelwert|durchschnitt|итого|всего|合計|合计|总计|小計|小计|平均)\b"
+)
+STATISTIC = r"(?i)^(n|count|min(imum)?|max(imum)?|sd|se|sem|st(d|andard)?\.? ?(dev\w*|err\w*)?|variance|range)\W*$"
+ROUNDING = 0.005  # of a sum, whose terms may be rounded
+MEAN_ROUNDING = 0.05  # in standard deviations
+LONGEST_GROUP = 1000
+
+
+def find(words: pl.DataFrame, numbers: np.ndarray) -> np.ndarray:
+    """A mask. `words` are the columns that may hold a row's name, and `numbers` are x and y, with y last."""
+    found = np.zeros(len(numbers), bool)
+    if words.width and numbers.size:
+        found |= _by_name(words, numbers[:, -1])
+    if numbers.shape[1] > 1 and not found.any():
+        found[_by_sums(np.nan_to_num(numbers, posinf=0, neginf=0))] = True
+    return found
+
+
+def _by_name(words: pl.DataFrame, y: np.ndarray) -> np.ndarray:
+    """A name alone is not enough, as Total is also a company and Average a grade: the row adds up, or comes last."""
+    named, is_statistic, is_word = (
+        words.select(pl.any_horizontal(pl.all().str.contains(pattern)).fill_null(False)).to_series().to_numpy()
+        for pattern in (TOTAL, STATISTIC, rf"^\W*{TOTAL}\W*$|(?i)^grand total")
+    )
+    ending = np.logical_and.accumulate((is_word | is_statistic)[::-1])[::-1]
+    ending &= (ending & named).any() and not ending.all()
+    if not named.any():  # a last row that alone has no label may be one
+        named = np.arange(len(y)) == len(y) - 1
+        named &= any((column == "").arg_true().to_list() == [len(y) - 1] for column in words)
+    if named.any() and 2 * _add_up(y, named | ending).sum() >= named.sum():
+        return named | ending
+    return ending & (not (is_word & ~ending).any())
+
+
+def _add_up(y: np.ndarray, named: np.ndarray) -> np.ndarray:
+    """For each named row: whether y is the sum or the mean of the plain rows above it, below it, or in all."""
+    plain = ~named & np.isfinite(y)
+    running = np.cumsum([np.where(plain, y, 0), plain], axis=1)
+    between = np.diff(running[:, named], prepend=0, append=running[:, -1:])
+    found, near = np.zeros(named.sum(), bool), MEAN_ROUNDING * y[plain].std() if plain.any() else 0
+    for total, count in (between[:, :-1], between[:, 1:], running[:, -1:]):
+        found |= np.isclose(y[named], total, rtol=ROUNDING, atol=0) & (count > 1)
+    # A row in the middle of a straight line is the mean of all the others, so means count only from above.
+    total, count = between[:, :-1]
+    return found | (abs(y[named] - total / np.maximum(count, 1)) < near) & (count > 1)
+
+
+def _by_sums(numbers: np.ndarray) -> list[int]:
+    """In any language: the table must fall wholly into groups that each end in their sum, in every column."""
+    end, rows, is_sure = len(numbers) - 1, [], False
+    if end > 0 and _is_sum(2 * numbers[end], numbers[:end]):  # a grand total below subtotals
+        end, rows = end - 1, [end]
+    while end > 0:
+        above = numbers[max(0, end - LONGEST_GROUP) : end]
+        misses = abs(np.cumsum(above[::-1], axis=0)[::-1] - numbers[end]).sum(axis=1)
+        start = 0 if not rows and _is_sum(numbers[end], numbers[:end]) else end - len(above) + int(misses.argmin())
+        if not _is_sum(numbers[end], group := numbers[start:end]):
+            return []
+        # 1, 2, 3 is no sign of a total, and neither is a series that doubles.
+        doubles = _is_sum(group[-1], group[:-1], 3 * ROUNDING)
+        is_sure |= np.count_nonzero(group, axis=0).min() >= 3 and numbers[end].all() and not doubles
+        rows.append(end)
+        end = start - 1
+    return rows if is_sure and end < 0 else []
+
+
+def _is_sum(row: np.ndarray, rows: np.ndarray, tolerance: float = ROUNDING) -> bool:
+    return np.allclose(row, rows.sum(axis=0), rtol=tolerance, atol=0)
