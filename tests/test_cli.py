@@ -140,6 +140,12 @@ def test_methods_by_any_spelling(flags, kind, settings):
         ("--method descent --learning-rate 0.1", "--optimizer"),
         ("--method simplex", "least-squares"),
         ("--y x --y y", "only once"),
+        ("--lags 2", "--cov hac"),
+        ("--ridge 1 --cov hc3", "--cov hc3 cannot go with --ridge"),
+        ("--weights error --sigma 1", "--weights"),
+        ("--method theil-sen --no-intercept", "--method mm"),
+        ("--method orthogonal --degree 2", "--degree"),
+        ("--x x square --degree 2", "--degree"),
         ("--ridge -1", "ridge"),
         ("--degree 0", "degree"),
         ("--out nowhere/out.csv", "no folder"),
@@ -156,6 +162,20 @@ def test_a_failed_fit_names_the_row(path, capsys):
     path.write_text("x,y\n1,2\n\n2,inf\n3,4\n")
     assert main(["fit", str(path)]) == 1
     assert "y is infinite in row 4" in capsys.readouterr().err
+
+
+def test_a_failed_fit_names_a_flag_and_keeps_the_column_name(path, capsys):
+    path.write_text("sigma= at point 9,y\n1,2\n1,3\n1,5\n")
+    assert main(["fit", str(path)]) == 1
+    err = capsys.readouterr().err
+    assert "sigma= at point 9 has no spread" in err and "--method orthogonal" in err
+
+
+def test_a_saved_file_has_the_usual_permissions(path):
+    with saving.atomically(target := path.with_name("new.csv")):
+        (draft,) = set(path.parent.iterdir()) - {path}
+        assert draft.is_file()
+    assert target.stat().st_mode == path.stat().st_mode
 
 
 def test_a_name_is_not_a_pattern(path, capsys):

@@ -82,6 +82,7 @@ def test_the_year_may_come_first(read):
         (["11:00 PM", "12:00 AM", "1:00 am", "12:00 PM"], (), [23, 24, 25, 36]),
         (["01:00", "00:00", "23:00"], (), [1, 0, -1]),
         (["08:00", "20:00", "08:00", "20:00"], (), [8, 20, 32, 44]),
+        (["18:00", "21:00", "10:00"], (), [18, 21, 34]),
         (["23h00", "01h00"], ("--date-format", "%Hh%M"), [23, 25]),
     ],
 )
@@ -108,7 +109,7 @@ def test_durations_over_a_day(read):
 
 @pytest.mark.parametrize("flags", [(), ("--date-format", "%Y-%m-%d %H:%M %Z")])
 def test_zone_names(read, flags):
-    cells = [f"2024-10-27 {time}" for time in ("02:30 CEST", "01:30 CET", "00:30 UTC", "06:00 IST")]
+    cells = [f"2024-10-27 {time}" for time in ("02:30 CEST", "01:30 CET", "02:30 GMT+2", "06:00 IST")]
     with pytest.raises(ValueError, match="Row 5.*time zone.*--zone IST="):
         read(column(cells), *flags)
     assert set(read(column(cells), *flags, "--zone", "IST=5.5").data["t"]) == {dt.datetime(2024, 10, 27, 0, 30)}
@@ -125,6 +126,7 @@ def test_zone_names(read, flags):
         NAMED + "Mean,3.5,21.5\nSD,2.6,10.3\nMax,7,36\n",
         NAMED + "Median,3,19\n",
         NAMED + ",3.5,21.5\n",
+        "a,1,12\nb,2,17\n,3,29\nc,4,21\nd,7,36\n,11,57\n",
         "Total,14,86\n" + NAMED,
         "a,1,12\nb,2,17\nNorth total,3,29\nc,4,21\nd,7,36\nSouth total,11,57\nGesamt,14,86\n",
         "a,1,12\nb,2,17\nAverage,1.5,14.5\nc,4,21\nd,7,36\nAverage,5.5,28.5\n",
@@ -135,6 +137,13 @@ def test_totals(read, rows):
         read("name,x,y\n" + rows)
     assert read("name,x,y\n" + rows, "--totals", "skip").data.rows() == POINTS
     assert read("name,x,y\n" + rows, "--totals", "keep").data.height == rows.count("\n")
+
+
+def test_totals_that_no_fit_would_mix_with_the_data(read):
+    assert read(f"name,x,y\n{NAMED}Total,,86\n", "--by", "name").labels.height == 4
+    series = "name,x,y\n" + "".join(f"a,{x},{y}\nb,{x},5\nTotal,{x},{y + 5}\n" for x, y in POINTS)
+    assert read(series, "--by", "name").data.height == 12
+    assert read(series, "--totals", "skip").data.height == 8
 
 
 def test_subtotals_without_names(read):
@@ -154,7 +163,6 @@ def test_subtotals_without_names(read):
         NAMED + "Total Recall,9,40\n",
         NAMED + "Max,9,40\n",
         NAMED + ",9,40\n",
-        NAMED + "Total,,86\n",
     ],
 )
 def test_rows_that_only_resemble_totals(read, rows):
@@ -195,7 +203,22 @@ def test_values_that_only_resemble_fill_codes(read, cells):
     assert read(column(cells), "--decimal", "point").data["t"].to_list() == cells
 
 
+@pytest.mark.parametrize("cells", [[1000, 2000, -999, 5000], [1013, 1011, 99.99, 1015], [0, 350, -99, 120, -99]])
+def test_fill_codes_that_are_smaller_than_the_values(read, cells):
+    with pytest.raises(ValueError, match="Row 4.*--na="):
+        read(column(cells))
+
+
+def test_the_separator_is_found_beside_dates_of_any_format(read):
+    text = "t,y\nMon Jan 15 10:00:00 EST 2024,1\nMon Jul 15 10:00:00 EDT 2024,2\n"
+    assert read(text, "--date-format", "%a %b %d %H:%M:%S %Z %Y").data["t"].dt.hour().to_list() == [15, 14]
+    with pytest.raises(ValueError, match="time zone but no date"):
+        read("t,y\n10:00 EST,1\n11:00 EDT,2\n")
+
+
 def test_quotes(read):
+    with pytest.raises(ValueError, match="Row 2 opens a quote"):
+        read('x,y,note\n1,12,"a\n2,,b"\n4,21,c\n')
     stray = 'x,y,note\n1,12,"6 in\n2,17,"\n4,21,\n7,36,5" pipe\n'
     with pytest.raises(ValueError, match="Row 2 opens a quote.*--quotes literal"):
         read(stray)
@@ -220,7 +243,16 @@ def test_labels_that_start_like_comments(read):
 
 
 @pytest.mark.parametrize(
-    "footer", ["Source: NOAA, 2020, table 3", "n = 4", "\n1 Provisional figures\nEnd", "Total,86", "(4 rows)", "n,4"]
+    "footer",
+    [
+        "Source: NOAA, 2020, table 3",
+        "n = 4",
+        "\n1 Provisional figures\nEnd",
+        "Total,86",
+        "(4 rows)",
+        "Made by lab 3, 2024",
+        "n,4",
+    ],
 )
 @pytest.mark.parametrize("separator", ",\t")
 def test_footers(read, capsys, footer, separator):
@@ -233,6 +265,11 @@ def test_a_typo_in_the_last_row_is_no_footer(read, last):
     with pytest.raises(ValueError, match="Row 6.*--last-row"):
         read(f"x,y\n{BODY}{last}\n")
     assert read(f"x,y\n{BODY}{last}\n", "--last-row", "5").data.rows() == POINTS
+
+
+def test_last_rows_with_gaps_are_no_footer(read, capsys):
+    assert read("id,x,y\n1,1,2\n2,2,5\n3,,\nd,NA,NA\n", *XY).data.height == 4
+    assert not capsys.readouterr().err
 
 
 @pytest.mark.parametrize("title", ["", "Harvest,by farm\n", "Harvest,by farm,\n\nUpdated,2024-01-31\n"])
@@ -277,6 +314,11 @@ def test_a_workbook_with_merged_labels_behind_a_hidden_sheet(read):
 def test_formulas_without_results(read, flags):
     with pytest.raises(ValueError, match="Row 2, column 'f'.*never computed"):
         read(workbook(["x", "y", "f"], [1, 2, "=B2"], [2, 5, "=B3"]), "--x", "x", *flags)
+
+
+def test_a_workbook_tells_numbers_from_text(read):
+    table = read(workbook(["g", "x", "y"], [1.255, 1.255, "1.255"], [1.255, 2.125, "1.217,75"]), "--by", "g")
+    assert table.data.rows() == [(1.255, 1255), (2.125, 1217.75)] and set(table.labels["g"]) == {"1.255"}
 
 
 def test_cells_shown_as_percentages(read):

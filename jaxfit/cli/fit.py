@@ -27,6 +27,7 @@ def run(options: Namespace) -> None:
         saving.check("--plot", options.plot, saving.PICTURES, options.file)
         require("matplotlib", "plot")
     table = reading.read(options)
+    methods.check_features(options, len(table.x))
     try:
         fit = _fit(table, options)
     except jf.FitError as error:

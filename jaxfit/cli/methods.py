@@ -96,6 +96,14 @@ def _check_model(options: Namespace) -> None:
         raise UsageError("--method theil-sen always has an intercept. For --no-intercept, use --method mm")
 
 
+def check_features(options: Namespace, count: int) -> None:
+    """Only the file says how many columns --x names."""
+    if count > 1 and options.degree > 1:
+        raise UsageError(f"--degree needs a single --x, not {count}; add the powers as columns")
+    if count > 1 and options.method in ("theil-sen", "york"):
+        raise UsageError(f"--method {options.method} fits a single --x, not {count}")
+
+
 def build(options: Namespace, per_point: dict[str, Any]) -> Any:
     """The method's value. `per_point` holds the numbers of the settings that may name a column."""
     settings = settings_of(options) | per_point

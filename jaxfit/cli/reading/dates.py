@@ -21,28 +21,34 @@ ZONE_NAME = r":[0-9]{2}(?:\.[0-9]+)? ?(?:[AaPp][Mm]\b ?)?([A-Za-z/_]*)"
 # Hours east of UTC. Names with several common meanings, such as CST, BST and IST, are left to --zone.
 ZONES = {"UTC": 0, "GMT": 0, "Z": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 ZONES |= {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+HALF_A_CENTURY = 50  # years that lie closer together have one plausible order
 
 
 def read(cells: Cells, options: Namespace) -> pl.Series:
     """Instants in UTC."""
     pattern = options.date_format
-    has_zones = pattern is None or "%Z" in pattern
+    has_zones = pattern is None or ("%Z" in pattern and not re.search("%[:#]*z", pattern))
     text = _with_offsets(cells, {**ZONES, **dict(options.zone)}) if has_zones else cells.text
     if pattern is None:
         values = _in_one_order(cells, text)
         is_short = ~text.str.contains(r"^[^:]*[0-9]{4}")
     else:
-        values = _parsed(text, pattern.replace("%Z", "%#z"))  # the parser would skip a zone's name
+        try:  # the parser's own %Z skips the name
+            values = _parsed(text, re.sub("%Z$", "%#z", pattern).replace("%Z", "%z") if has_zones else pattern)
+        except pl.exceptions.PolarsError as error:
+            raise ValueError(f"--date-format {pattern!r} cannot be used: {error}") from None
         cells.refuse(cells.unread(values), f"does not match --date-format {pattern!r}")
         is_short = values.is_not_null() & bool(re.search("%[yDx]", pattern))
     return _with_centuries(cells, values, is_short, options.first_year) if is_short.any() else values
 
 
 def _with_offsets(cells: Cells, zones: Mapping[str, float]) -> pl.Series:
-    text, names = cells.text, cells.text.str.extract(ZONE_NAME)
+    text = cells.text.str.replace(r"(?:UTC|GMT)([-+])([0-9])\b", "${1}0${2}").str.replace("(?:UTC|GMT)([-+])", "${1}")
+    names = text.str.extract(ZONE_NAME)
     for name in filter(None, names.unique(maintain_order=True)):
         if name.upper() not in zones:
-            cells.refuse(names == name, f"names a time zone; pass its hours east of UTC, such as --zone {name}=-6")
+            remedy = f"Write offsets such as +01:00, or pass its fixed hours east of UTC, as --zone {name}=HOURS"
+            cells.refuse(names == name, f"names a time zone that is unknown or has several offsets. {remedy}")
         hours, minutes = divmod(round(abs(zones[name.upper()]) * 60), 60)
         offset = f"{'-' if zones[name.upper()] < 0 else '+'}{hours:02}{minutes:02}"
         text = text.str.replace(rf"([0-9 ]){name}\b", "${1}" + offset)
@@ -53,7 +59,7 @@ def _in_one_order(cells: Cells, text: pl.Series) -> pl.Series:
     certain = _in_any(text, (*CERTAIN, *_or_short(WITH_NAMES)), pl.Series(dtype=pl.Datetime).clear(len(text)))
     orders = (_or_short(DAY_FIRST), _or_short(MONTH_FIRST), ["%y-%m-%d"])
     best, *others = sorted((_in_any(text, order, certain) for order in orders), key=pl.Series.null_count)
-    cells.refuse(cells.unread(best), "is not a date like the others. Correct it, or pass --date-format, as %d/%m/%Y")
+    cells.refuse(cells.unread(best), "is not a date like the others. Correct it, or pass --date-format")
     # 24/01/31 is rare enough to be a rival only where it brings the dates closer together.
     year_first = _in_any(text, ["%y/%m/%d"], certain)
     for other in [*others, *([year_first] if year_first.dt.year().n_unique() < best.dt.year().n_unique() else [])]:
@@ -95,7 +101,7 @@ def _with_centuries(cells: Cells, values: pl.Series, is_short: pl.Series, first_
         known = moved.drop_nulls()
         first, last = known.dt.year().sort()[[0, -1]]
         in_order = is_short.all() and (known.is_sorted() or known.is_sorted(descending=True))
-        if last - first >= 50 and not in_order:
+        if last - first >= HALF_A_CENTURY and not in_order:
             remedy = "Pass the earliest year as --first-year, or write years in full if they span over a century"
             cells.refuse(is_short, f"has a two-digit year, and the column leaves its century open. {remedy}")
         tell(f"note: The two-digit years in {cells.name!r} are taken as {first} to {last}; --first-year changes that")

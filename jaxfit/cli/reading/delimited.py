@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO
 
 from jaxfit.cli.messages import UsageError
-from jaxfit.cli.reading.spelling import COMMENT_MARKS, value_columns
+from jaxfit.cli.reading.spelling import COMMENT_MARKS, GAPS, value_columns
 
 WHITESPACE = " "
 SAMPLE_LINES, SAMPLE_WIDTH = 250, 500
@@ -39,14 +39,20 @@ def _find_separator(lines: Sequence[str]) -> str:
     plain = [line for line in lines if not line.startswith(COMMENT_MARKS)]
     lines = [line[:SAMPLE_WIDTH] for line in (plain if len(plain) > 1 else lines)]
     tables = {separator: list(_parsed(lines, separator)) for separator in ("\t", ";", "|", ",", WHITESPACE)}
-    values = {separator: [len(value_columns(row)) for row in rows] for separator, rows in tables.items()}
-    scores = {separator: sum(count >= 2 for count in counts) for separator, counts in values.items()}
+    data = {separator: _data_rows(rows) for separator, rows in tables.items()}
+    scores = {separator: len(rows) for separator, rows in data.items()}
     if not any(scores.values()):
         scores = {separator: sum(len(row) >= 2 for row in rows) for separator, rows in tables.items()}
     likely = [separator for separator, score in scores.items() if 2 * score >= max(scores.values())]
     if likely != [",", WHITESPACE]:
         return likely[0]
-    return min(likely, key=lambda separator: sum(map(len, tables[separator])) - sum(values[separator]))
+    return min(likely, key=lambda separator: sum(len(row) - len(value_columns(row)) for row in data[separator]))
+
+
+def _data_rows(rows: list[list[str]]) -> list[list[str]]:
+    """Those with two values, or with one if they are as wide as a header above them."""
+    width = len(rows[0]) if rows and len(rows[0]) > 1 and not value_columns(rows[0]) else None
+    return [row for row in rows if len(value_columns(row)) >= (1 if len(row) == width else 2)]
 
 
 def _rows(lines: Iterable[str], separator: str, quotes: str | None) -> Iterator[list[str]]:
@@ -79,7 +85,9 @@ def _rows(lines: Iterable[str], separator: str, quotes: str | None) -> Iterator[
 
 def _is_another_row(line: str, opening: str, separator: str) -> bool:
     cells, opening_cells = _parsed([line.replace('"', ""), opening.replace('"', "")], separator)
-    values = value_columns(cells)
+    values, expected = value_columns(cells), value_columns(opening_cells)
     if '"' in line:  # the values may be the rest of the row, after the closing quote
-        values &= value_columns(opening_cells)
+        values &= expected
+    if values:
+        values |= {index for index in expected if index < len(cells) and cells[index].lower() in GAPS}
     return len(values) >= 2 and len(cells) >= len(next(_parsed([opening], separator)))

@@ -21,27 +21,37 @@ def without(values: pl.Series, gaps: Sequence[str]) -> pl.Series:
     return pl.select(pl.when(~is_gap).then(values)).to_series()
 
 
-def find(values: pl.Series, kept: Sequence[float]) -> list[float]:
-    """The usual codes that lie far outside the other values."""
-    distinct, counts = np.unique(values.drop_nulls().cast(pl.Float64).to_numpy(), return_counts=True)
-    ends = {*distinct[:MOST_CODES].tolist(), *distinct[-MOST_CODES:].tolist()}
-    codes = [value for value in sorted(ends) if CODE.fullmatch(spelled(value)) and value not in kept]
-    if not codes or not len(others := distinct[np.isfinite(distinct) & ~np.isin(distinct, codes)]):
-        return []
-    far = [code for code in codes if _is_far(code, others, counts[distinct == code].item())]
-    return [code for code in far if float(spelled(code)) not in kept]
+def refuse(column: pl.Series, rows: pl.Series, kept: Sequence[float]) -> None:
+    """Stop at a usual code that lies far outside the other values."""
+    if not column.dtype.is_numeric():
+        return
+    values = column.cast(pl.Float64)
+    distinct, counts = np.unique(values.drop_nulls().to_numpy(), return_counts=True)
+    ends = sorted({*distinct[:MOST_CODES].tolist(), *distinct[-MOST_CODES:].tolist()})
+    codes = [value for value in ends if CODE.fullmatch(_spelled(value))]
+    others = distinct[np.isfinite(distinct) & ~np.isin(distinct, codes)]
+    for code in codes if len(others) else ():
+        shown = _spelled(code).removesuffix(".0")
+        if not {code, float(shown)}.intersection(kept) and _is_far(code, others, counts[distinct == code].item()):
+            found = (
+                f"Row {rows.filter(values == code)[0]}, column {column.name!r}: {shown} is far from the other values"
+            )
+            raise ValueError(f"{found}. Pass --na={shown} if it marks a gap, or --keep-value={shown} to fit it")
 
 
-def spelled(value: float) -> str:
+def _spelled(value: float) -> str:
     """As it was typed, also if it has passed through float32."""
     single = pl.Series([value]).cast(pl.Float32).to_numpy()[0]
     return repr(float(str(single)) if float(single) == value and not 1e7 < abs(value) < 1e16 else value)
 
 
 def _is_far(code: float, others: np.ndarray, repeats: int) -> bool:
-    size, others = abs(code), others if code > 0 else -others[::-1]  # now the code is above the others
-    step = np.median(np.diff(others)) if len(others) > 1 else abs(others[0])
-    top, second = others[-1], others[-2:][0]
+    if code < 0 <= others[0] and (repeats > 1 or code <= -999):  # the column's only negative value
+        return True
+    size, others = abs(code), others if code > 0 else -others[::-1]  # mirrored, so that the code is positive
+    bottom, second, top = others[0], others[-2:][0], others[-1]
+    if size < bottom / 2:
+        return len(others) > 2 and bottom - size > FAR * (top - bottom)
+    step = np.median(np.diff(others)) if len(others) > 1 else abs(top)
     goes_on_growing = 0 < second < top and size / top < 2 * top / second  # as in 1, 10, 100, 999
-    is_only_negative = code < 0 and top <= 0 and repeats > 1
-    return is_only_negative or (top < size / 2 and size - top > FAR * step and not goes_on_growing)
+    return top < size / 2 and size - top > FAR * step and not goes_on_growing

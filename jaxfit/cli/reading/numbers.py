@@ -3,12 +3,11 @@
 import polars as pl
 
 from jaxfit.cli.reading.cells import Cells
-from jaxfit.cli.reading.spelling import NUMBER, SIGN
+from jaxfit.cli.reading.spelling import EITHER_MARK, NUMBER, SIGN
 
 WIDEST_EXACT = 2**53
 SAMPLE = 1000
 TRUTH = "(?i)^(true|false)$"
-EITHER_MARK = r"^[-+(]?[1-9][0-9]{0,2}[.,][0-9]{3}[-)]?$"
 
 
 def mark_shown_by(text: pl.Series) -> str | None:
@@ -56,10 +55,9 @@ def _without_signs(cells: Cells) -> pl.Series:
 
 def _in_doubt(text: pl.Series, mark: str | None, separator: str | None) -> pl.Series:
     """Cells such as 1,234. They pass for thousands only beside one that can be nothing else, such as 2,345.6."""
-    if mark is None:  # semicolons are the sign of a country with decimal commas
-        suspect = "[.,]" if separator == ";" else ","
-    else:
-        suspect = "," if mark == "." or separator is None else r"\."
+    suspect = r"\." if mark == "," else ","
+    if mark is None and separator == ";":  # semicolons are the sign of a country with decimal commas
+        suspect = "[.,]"
     is_settled = mark is not None and text.str.contains("[.,].*[.,]").any()
     return text.str.contains(suspect) & text.str.contains(EITHER_MARK) & (not is_settled)
 
@@ -69,8 +67,9 @@ def _in_plain_digits(text: pl.Series, mark: str, in_workbook: bool) -> pl.Series
     signed = text.str.replace(r"^\(([^-+].*)\)$|^([^-+].*)-$", "-${1}${2}")  # (5) and 5-, as accountants write
     digits = signed.str.replace_all(r"[, '’]" if mark == "." else r"[. '’]", "").str.replace(",", ".", literal=True)
     digits = digits.set(~signed.str.contains(NUMBER[mark]).fill_null(False), None)
-    # A workbook's true numbers come with a point, whatever its text has.
-    as_it_is = text.cast(pl.Float64, strict=False).is_not_null() if in_workbook else text.str.contains("(?i)^[-+]?inf")
+    as_it_is = text.str.contains("(?i)^[-+]?inf")
+    if in_workbook:  # its true numbers come with a point, whatever its text has
+        as_it_is = text.cast(pl.Float64, strict=False).is_not_null() & ~text.str.contains(EITHER_MARK)
     return text.zip_with(as_it_is.fill_null(False), digits)
 
 

@@ -10,7 +10,7 @@ from jaxfit.cli.reading.spelling import COMMENT_MARKS, GAPS, folded, is_value, v
 
 Rows = Sequence[list[str]]
 HEAD_ROWS = 1000
-UNIT = re.compile(r"\(\D.*\)|\[.*\]")
+UNIT = re.compile(r"\(\D.*\)|\[.*\]|-")
 YEAR = re.compile(r"\s*(1[89]|20)[0-9]{2}\s*")
 
 
@@ -74,7 +74,7 @@ def _names(row: list[str], separator: str | None) -> list[str]:
 
 def _is_units(row: list[str]) -> bool:
     cells = [cell for cell in map(str.strip, row) if cell]
-    return any(map(UNIT.fullmatch, cells)) and all(cell == "-" or UNIT.fullmatch(cell) for cell in cells)
+    return bool(cells) and all(map(UNIT.fullmatch, cells))
 
 
 def _by_names(rows: Rows, wanted: Sequence[str], data: int) -> int:
@@ -89,16 +89,19 @@ def _by_names(rows: Rows, wanted: Sequence[str], data: int) -> int:
 
 def _by_shape(rows: Rows, separator: str | None, data: int, first_row: int | None) -> int:
     """The last row of words over the values, or a row of years, or else a comment that fits the columns."""
-    columns = value_columns(rows[data - 1]) if data else None
-    found = []
+    below = rows[data - 1] if data else []
+    columns, header, named = value_columns(below), 0, set()
     for number, row in enumerate(rows[: data - 1] if data else rows, 1):
         names = _names(row, separator)
-        named = {index for index, name in enumerate(names) if name.lower() not in GAPS}
-        fits = not data or separator != WHITESPACE or len(names) == len(rows[data - 1])
-        if len(named) >= 2 and named & (columns or named) and fits and not value_columns(names):
-            found += [] if number > 1 and _is_units(names) else [(not _is_marked(row), number, named)]
-    _, header, named = max(found, default=(False, 0, set())) if data or not found else found[0]
-    if columns and first_row is None and not columns <= named and _is_years(rows[data - 1 : data + 1], sorted(columns)):
+        words = {index for index, name in enumerate(names) if name.lower() not in GAPS}
+        if len(words) < 2 or value_columns(names) or (number > 1 and _is_units(names)):
+            continue
+        if not data:
+            return number
+        fits = words & columns and (separator != WHITESPACE or len(names) == len(below))
+        if fits and (not header or not _is_marked(row) or _is_marked(rows[header - 1])):
+            header, named = number, words
+    if first_row is None and not columns <= named and _is_years(rows[data - 1 : data + 1], sorted(columns)):
         tell(f"note: Row {data} is taken as a header of years; --header changes that")
         return data
     return header

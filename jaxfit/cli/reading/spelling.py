@@ -6,6 +6,7 @@ import unicodedata
 GAPS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none")
 COMMENT_MARKS = ("#", "%")
 UNCOMPUTED = "=formula"  # stands for a workbook's formula that has no stored result
+STORED = "e-0"  # ends a workbook's true number that would look like thousands, as 1.234 does
 
 
 def _number(decimal: str, thousands: str) -> str:
@@ -15,17 +16,20 @@ def _number(decimal: str, thousands: str) -> str:
 
 
 NUMBER = {".": _number(".", ","), ",": _number(",", ".")}  # by decimal mark
+EITHER_MARK = r"^[-+(]?[1-9][0-9]{0,2}[.,][0-9]{3}[-)]?$"
 SIGN = r"\s*([%‰]|[A-Z]{0,2}[$¢£¤¥฿₠-₿])\s*"
 CLOCK = (
     r"^(?:(?P<days>-?[0-9]+) days?,? \+?)?(?P<minus>-)?(?P<hours>[0-9]+):(?P<minutes>[0-5][0-9])"
     r"(?::(?P<seconds>[0-5][0-9](?:[.,][0-9]+)?))?(?:\s?(?P<half>[AaPp])\.?[Mm]\.?)?$"
 )
+ZONED = r"^[0-9]+:[0-9:.]+(?: ?[AP]M)? ?(?:Z|[A-Z]{3,4}|[-+][0-9:]+)$"
+TIME = f"{CLOCK}|{ZONED}"
 DATE = (
     r"^(?:[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}|[0-9]{4}-[0-9]{2}|(?:[0-9]{1,2}[-./ ]*)?"
     r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-.,/ ]*(?:[0-9]{1,2},? )?[0-9]{2,4})"
     r"(?:[T ,]+[0-9]{1,2}:[0-9:.]+[-+:/_ 0-9A-Za-z]*)?$"
 )
-_VALUE = re.compile("|".join([*NUMBER.values(), DATE, CLOCK, UNCOMPUTED]))
+_VALUE = re.compile("|".join([*NUMBER.values(), DATE, TIME, UNCOMPUTED]))
 
 
 def is_value(cell: str) -> bool:

@@ -1,17 +1,14 @@
 """The steps from a file to the columns of a fit."""
 
-import re
 from argparse import Namespace
 from typing import NamedTuple
 
 import polars as pl
 
-from jaxfit.cli.messages import UsageError, counted, tell
+from jaxfit.cli.messages import UsageError, tell
 from jaxfit.cli.reading import clocks, columns, dates, fill_codes, numbers, remarks, sources, totals
 from jaxfit.cli.reading.cells import LENGTH, ROW, Cells
-from jaxfit.cli.reading.spelling import CLOCK, DATE, UNCOMPUTED, is_value
-
-DAY_DIRECTIVE = "%[-_0]?[YymbBdejFDxcs+]"
+from jaxfit.cli.reading.spelling import DATE, STORED, TIME, is_value
 
 
 class Table(NamedTuple):
@@ -50,9 +47,10 @@ def read(options: Namespace) -> Table:
             return column
         if has_format or not column.dtype.is_numeric():
             cells = _cells(frame, index, titles[index], options)
-            _refuse_uncomputed(cells)
-            if has_format or (index in (*roles.x, roles.y) and _mostly(cells, f"{DATE}|{CLOCK}")):
-                return _times(cells, options, labels)
+            cells.refuse_uncomputed()
+            if has_format or (index in (*roles.x, roles.y) and cells.mostly(f"{DATE}|{TIME}")):
+                is_clock = clocks.lack_dates(cells, options)
+                return clocks.read(cells, options, labels) if is_clock else dates.read(cells, options)
             column = numbers.read(cells, options.decimal, usual_mark, source.separator)
         return fill_codes.without(column, options.na)
 
@@ -61,14 +59,14 @@ def read(options: Namespace) -> Table:
         if not column.count():
             raise ValueError(f"Column {column.name!r} is empty: it has no values")
     x, y = [titles[index] for index in roles.x], titles[roles.y]
-    for flag, given in (("--per", options.per), ("--date-format", options.date_format)):
-        if given is not None and not any(dtype.is_temporal() for dtype in data.dtypes):
-            raise UsageError(f"{flag} is for dates, but column {x[0]!r} holds plain numbers")
+    if not any(dtype.is_temporal() for dtype in data.dtypes):
+        _check_plain_numbers(x[0], options)
 
     words = frame.select(pl.col(str(index)).cast(pl.String) for index in texts if index not in roles.numeric)
-    kept = ~_totals(data, [*x, y], words, frame[ROW], options.totals)
+    kept = ~totals.to_skip(data[[*(name for name in x if name != y), y]], words, labels, frame[ROW], options.totals)
     data, rows = data.filter(kept), frame[ROW].filter(kept)
-    _refuse_fill_codes(data, rows, options.keep_value)
+    for column in data:
+        fill_codes.refuse(column, rows, options.keep_value)
     per_point = {role: data[titles[index]] for role, index in roles.per_point.items()}
     return Table(data, x, y, {**per_point, **roles.constants}, labels.filter(kept) if roles.by else None, rows)
 
@@ -77,24 +75,12 @@ def _cells(frame: pl.DataFrame, index: int, name: str, options: Namespace) -> Ce
     return Cells.of(name, frame[str(index)].cast(pl.String), frame[ROW], options.na)
 
 
-def _mostly(cells: Cells, pattern: str) -> bool:
-    sample = cells.text.drop_nulls().head(100)
-    return 2 * sample.str.contains(pattern).sum() > len(sample)
-
-
-def _times(cells: Cells, options: Namespace, labels: pl.DataFrame) -> pl.Series:
-    pattern = options.date_format
-    try:
-        if _mostly(cells, CLOCK) if pattern is None else not re.search(DAY_DIRECTIVE, pattern):
-            return clocks.read(cells, pattern, options.midnight, labels if labels.width else None)
-        return dates.read(cells, options)
-    except pl.exceptions.PolarsError as error:
-        raise ValueError(f"--date-format {pattern!r} cannot be used: {error}") from None
-
-
-def _refuse_uncomputed(cells: Cells) -> None:
-    remedy = "Open the workbook in a spreadsheet program and save it"
-    cells.refuse(cells.text == UNCOMPUTED, f"stands for a formula that was never computed. {remedy}")
+def _check_plain_numbers(x: str, options: Namespace) -> None:
+    for flag, given in (("--per", options.per), ("--date-format", options.date_format)):
+        if given is not None:
+            raise UsageError(f"{flag} is for dates, but column {x!r} holds plain numbers")
+    if x.casefold() in ("date", "datum", "fecha"):  # a spreadsheet's 45322, or 20240131
+        tell(f"note: Column {x!r} is fitted as plain numbers, not as dates; --date-format %Y%m%d reads 20240131")
 
 
 def _labels(name: str, frame: pl.DataFrame, index: int) -> pl.Series:
@@ -102,30 +88,11 @@ def _labels(name: str, frame: pl.DataFrame, index: int) -> pl.Series:
     if (column := frame[str(index)]).dtype.is_nested():
         raise ValueError(f"Column {name!r} holds {column.dtype}, not labels")
     text = column.cast(pl.String).str.strip_chars_end("\0").str.strip_chars().str.normalize("NFC").replace("", None)
-    _refuse_uncomputed(Cells(name, text, frame[ROW]))
+    text = text.str.strip_suffix(STORED)
+    Cells(name, text, frame[ROW]).refuse_uncomputed()
     distinct = text.drop_nulls().unique().sort()
     plain = distinct.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
     if len(twins := plain.filter(plain.is_duplicated())):
         first, second = distinct.filter(plain == twins[0]).head(2)
         tell(f"warning: Column {name!r} has both {first!r} and {second!r}, which are fitted apart")
     return text
-
-
-def _totals(data: pl.DataFrame, fitted: list[str], words: pl.DataFrame, rows: pl.Series, choice: str) -> pl.Series:
-    """The rows to leave out. One with a gap does no harm."""
-    summable = [data[name].to_physical().cast(pl.Float64).alias(str(i)) for i, name in enumerate(fitted)]
-    found = pl.Series(totals.find(words, pl.DataFrame(summable).to_numpy())) & (choice != "keep")
-    for row in rows.filter(found & data.select(pl.all_horizontal(pl.all().is_not_null())).to_series()).head(1):
-        which = f"{counted(found.sum(), 'row')} of totals or means, from row {row}"
-        if choice is None:
-            raise ValueError(f"The table seems to have {which}. Pass --totals skip, or --totals keep if it is all data")
-        tell(f"note: Skipped {which}")
-    return found & (choice == "skip")
-
-
-def _refuse_fill_codes(data: pl.DataFrame, rows: pl.Series, kept: list[float]) -> None:
-    for column in data:
-        for code in fill_codes.find(column, kept) if column.dtype.is_numeric() else ():
-            shown, row = fill_codes.spelled(code).removesuffix(".0"), rows.filter(column.cast(pl.Float64) == code)[0]
-            found = f"Row {row}, column {column.name!r}: {shown} is far from the other values, like a code for a gap"
-            raise ValueError(f"{found}. Pass --na={shown} to skip it, or --keep-value={shown} to fit it")

@@ -3,6 +3,8 @@
 import numpy as np
 import polars as pl
 
+from jaxfit.cli.messages import counted, tell
+
 TOTAL = (
     r"(?i)\b((sub|grand)?(totals?|totaa?le?|sums?)|means?|average|avg|median|overall|somme|suma|summa|moyenne|promedio"
     r"|(ins)?gesamt\w*|(zwischen)?summe|mittelwert|durchschnitt|итого|всего|合計|合计|总计|小計|小计|平均)\b"
@@ -13,27 +15,47 @@ MEAN_ROUNDING = 0.05  # in standard deviations
 LONGEST_GROUP = 1000
 
 
-def find(words: pl.DataFrame, numbers: np.ndarray) -> np.ndarray:
-    """A mask. `words` are the columns that may hold a row's name, and `numbers` are x and y, with y last."""
-    found = np.zeros(len(numbers), bool)
-    if words.width and numbers.size:
-        found |= _by_name(words, numbers[:, -1])
-    if numbers.shape[1] > 1 and not found.any():
-        found[_by_sums(np.nan_to_num(numbers, posinf=0, neginf=0))] = True
+def to_skip(
+    fitted: pl.DataFrame, words: pl.DataFrame, labels: pl.DataFrame, rows: pl.Series, choice: str | None
+) -> pl.Series:
+    """A mask. `fitted` holds x and then y, and `words` the columns that may hold a row's name."""
+    found = pl.repeat(False, fitted.height, eager=True)
+    if choice == "keep":
+        return found
+    numbers = fitted.select(pl.all().to_physical().cast(pl.Float64)).to_numpy()
+    numbers = np.where(np.isfinite(numbers), numbers, np.nan)
+    if words.width:
+        found = pl.Series(_by_name(words, numbers[:, -1]))
+    if fitted.width > 1 and not found.any():
+        found.scatter(_by_sums(np.nan_to_num(numbers), words), True)
+    if found.any():
+        which = f"{counted(int(found.sum()), 'row')} of totals or means, from row {rows.filter(found)[0]}"
+        has_gaps = np.isnan(numbers[found.to_numpy()]).any(axis=1).all()  # then no fit would take them anyway
+        if choice is None and not has_gaps:
+            if labels.width and _is_a_group(found, fitted.to_series(), labels.to_struct()):
+                return found & False
+            raise ValueError(f"The table seems to have {which}. Pass --totals skip, or --totals keep if it is all data")
+        tell(f"note: Skipped {which}")
     return found
+
+
+def _is_a_group(found: pl.Series, x: pl.Series, labels: pl.Series) -> bool:
+    """Totals under a label of their own, at the x of other rows, are one more series to fit."""
+    shares_x, shares_label = (one.filter(found).is_in(one.filter(~found).implode()) for one in (x, labels))
+    return len(shares_x) > 1 and shares_x.all() and not shares_label.any()
 
 
 def _by_name(words: pl.DataFrame, y: np.ndarray) -> np.ndarray:
     """A name alone is not enough, as Total is also a company and Average a grade: the row adds up, or comes last."""
     named, is_statistic, is_word = (
         words.select(pl.any_horizontal(pl.all().str.contains(pattern)).fill_null(False)).to_series().to_numpy()
-        for pattern in (TOTAL, STATISTIC, rf"^\W*{TOTAL}\W*$|(?i)^grand total")
+        for pattern in (TOTAL, STATISTIC, rf"^\W*{TOTAL}\W*$|(?i)^grand total|^total\s*(\(|of |for |all)")
     )
     ending = np.logical_and.accumulate((is_word | is_statistic)[::-1])[::-1]
     ending &= (ending & named).any() and not ending.all()
     if not named.any():  # a last row that alone has no label may be one
         named = np.arange(len(y)) == len(y) - 1
-        named &= any((column == "").arg_true().to_list() == [len(y) - 1] for column in words)
+        named &= any(_unlabelled(column) == [len(y) - 1] for column in words)
     if named.any() and 2 * _add_up(y, named | ending).sum() >= named.sum():
         return named | ending
     return ending & (not (is_word & ~ending).any())
@@ -52,7 +74,7 @@ def _add_up(y: np.ndarray, named: np.ndarray) -> np.ndarray:
     return found | (abs(y[named] - total / np.maximum(count, 1)) < near) & (count > 1)
 
 
-def _by_sums(numbers: np.ndarray) -> list[int]:
+def _by_sums(numbers: np.ndarray, words: pl.DataFrame) -> list[int]:
     """In any language: the table must fall wholly into groups that each end in their sum, in every column."""
     end, rows, is_sure = len(numbers) - 1, [], False
     if end > 0 and _is_sum(2 * numbers[end], numbers[:end]):  # a grand total below subtotals
@@ -68,7 +90,12 @@ def _by_sums(numbers: np.ndarray) -> list[int]:
         is_sure |= np.count_nonzero(group, axis=0).min() >= 3 and numbers[end].all() and not doubles
         rows.append(end)
         end = start - 1
+    is_sure |= any(_unlabelled(column) == rows[::-1] for column in words)
     return rows if is_sure and end < 0 else []
+
+
+def _unlabelled(column: pl.Series) -> list[int]:
+    return (column.fill_null("") == "").arg_true().to_list()
 
 
 def _is_sum(row: np.ndarray, rows: np.ndarray, tolerance: float = ROUNDING) -> bool:

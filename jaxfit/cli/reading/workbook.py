@@ -2,6 +2,7 @@
 
 import datetime as dt
 import itertools
+import re
 import warnings
 from collections.abc import Sequence
 from typing import Any, BinaryIO
@@ -9,14 +10,14 @@ from xml.etree import ElementTree
 
 from jaxfit.cli.messages import tell
 from jaxfit.cli.reading import outline
-from jaxfit.cli.reading.spelling import UNCOMPUTED, folded
+from jaxfit.cli.reading.spelling import EITHER_MARK, STORED, UNCOMPUTED, folded
 from jaxfit.extras import require
 
-# Unlike the faster readers, openpyxl tells an error such as #DIV/0! from an empty cell.
 DAY_ZERO = dt.datetime(1899, 12, 31)
 
 
 def read(stream: BinaryIO, name: str | None, wanted: Sequence[str]) -> list[list[str]]:
+    # Unlike the faster readers, openpyxl tells an error such as #DIV/0! from an empty cell.
     openpyxl = require("openpyxl", "cli")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles
@@ -47,16 +48,19 @@ def _text(cell: Any) -> str:
         return str(cell.value - DAY_ZERO)  # a duration of over a day, shown as a time
     if isinstance(cell.value, int | float) and cell.number_format.endswith("%"):
         warnings.warn("Cells shown as percentages count as the fractions they hold: 5% is 0.05", stacklevel=1)
+    if isinstance(cell.value, float) and re.match(EITHER_MARK, str(cell.value)):
+        return f"{cell.value}{STORED}"
     return "" if cell.value is None else str(cell.value)
 
 
 def _completed(rows: list[list[str]], sheet: Any, utils: Any) -> list[list[str]]:
     """With merged cells and formulas without results, which openpyxl's streaming reader leaves empty."""
-    results, merged = {}, []
+    results: dict[str, str | bool] = {}  # a formula may also give empty text
+    merged = []
     with sheet._get_source() as source:
         for _, element in ElementTree.iterparse(source):
-            if element.tag.endswith("}c") and element.find("{*}f") is not None and element.get("r"):
-                results[element.get("r")] = element.findtext("{*}v") or element.get("t") == "str"
+            if element.tag.endswith("}c") and element.find("{*}f") is not None and "r" in element.attrib:
+                results[element.attrib["r"]] = element.findtext("{*}v") or element.get("t") == "str"
             elif element.tag.endswith("}mergeCell"):
                 merged.append(utils.range_boundaries(element.get("ref")))
             elif element.tag.endswith("}row"):
