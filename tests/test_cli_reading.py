@@ -72,6 +72,7 @@ def test_forms_of_one_file(read, form, flags):
         (BODY, (), POINTS),
         ("A title\n" + BODY, (), POINTS),
         (BODY, ("--x", "2", "--y", "1"), [point[::-1] for point in POINTS]),
+        ("a, b, c, d\n1.250, 2.125,,\n2.250, 3.125,,\n", ("--x", "a", "--y", "b"), [(1.25, 2.125), (2.25, 3.125)]),
         ("y,x\n1,2\n", (), [(2, 1)]),
         ("1,NA\n2,3\n", (), [(1, None), (2, 3)]),
         (
@@ -112,6 +113,7 @@ def test_dates(read, spelling):
             dt.datetime(2024, 2, 1, 12, 30),
         ),
         (["2/13/2024 1:05 PM", "2/13/2024 13:05:00"], (), dt.datetime(2024, 2, 13, 13, 5)),
+        (["2024-02-01 12:30:05 UTC", "2024-02-01 07:30:05.000 EST"], (), dt.datetime(2024, 2, 1, 12, 30, 5)),
         (["01/02/2024"], ("--date-format", "%m/%d/%Y"), dt.datetime(2024, 1, 2)),
         (["20240201"], ("--date-format", "%Y%m%d"), dt.datetime(2024, 2, 1)),
         (["25:01:30"], (), dt.timedelta(hours=25, seconds=90)),
@@ -138,6 +140,7 @@ def test_times(read, cells, flags, expected):
         ("a b c\n1 2 3\n4 5\n", ("--x", "a", "--y", "b"), "Row 3 has 2 cells"),
         ('a,b,c\n1,2,"open\n3,4,x\n', (), "Row 2 opens a quote"),
         ("a,b,c\n1,2,3\n", (), "--x and --y. The columns are 'a', 'b', 'c'"),
+        ("a,b,c\n5 mg,2,3\n", (), "--x and --y"),
         ("a,a,b\n1,2,3\n", ("--x", "a", "--y", "b"), "position instead: 1 or 2"),
         (CLEAN, ("--y", "responce"), "Did you mean 'response'?"),
         (CLEAN, ("--per", "day"), "--per is for dates"),

@@ -17,7 +17,7 @@ WITH_NAMES = ("%d %B %Y", "%d-%B-%Y", "%d/%B/%Y", "%d%B%Y", "%d. %B %Y", "%B %d,
 DAY_FIRST, MONTH_FIRST = ("%d/%m/%Y", "%d-%m-%Y"), ("%m/%d/%Y", "%m-%d-%Y")
 TIMES = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
 ENDINGS = ("", *map("".join, itertools.product((" ", "T", ", "), TIMES, ("", "%#z", " %#z"))))
-ZONE_NAME = r":[0-9]{2}(?:\.[0-9]+)? ?(?:[AaPp][Mm]\b ?)?([A-Za-z/_]*)"
+ZONE_NAME = r":[0-9:.]+ ?(?:[AaPp][Mm]\b ?)?([A-Za-z/_]*)"
 # Hours east of UTC. Names with several common meanings, such as CST, BST and IST, are left to --zone.
 ZONES = {"UTC": 0, "GMT": 0, "Z": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 ZONES |= {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}

@@ -46,7 +46,11 @@ def _find_separator(lines: Sequence[str]) -> str:
     likely = [separator for separator, score in scores.items() if 2 * score >= max(scores.values())]
     if likely != [",", WHITESPACE]:
         return likely[0]
-    return min(likely, key=lambda separator: sum(len(row) - len(value_columns(row)) for row in data[separator]))
+    return min(likely, key=lambda separator: sum(map(_words, data[separator])))
+
+
+def _words(row: list[str]) -> int:
+    return sum(map(bool, row)) - len(value_columns(row))
 
 
 def _data_rows(rows: list[list[str]]) -> list[list[str]]:

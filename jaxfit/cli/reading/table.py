@@ -30,7 +30,7 @@ def read(options: Namespace) -> Table:
     texts = [index for index in range(len(titles)) if frame[str(index)].dtype in (pl.String, pl.Categorical, pl.Enum)]
     samples = {index: _cells(frame.head(numbers.SAMPLE), index, "", options).text.drop_nulls() for index in texts}
     empty = [index for index in texts if not source.names[index] and samples[index].is_empty()]
-    wordy = [index for index in texts if len(samples[index]) and not any(map(is_value, samples[index]))]
+    wordy = [index for index in texts if _are_words(samples[index])]
     roles = columns.choose(options, source.names, [i for i in range(len(titles)) if i not in empty], wordy)
     if LENGTH in frame.columns:
         frame = remarks.dropped(source, roles.numeric)
@@ -73,6 +73,10 @@ def read(options: Namespace) -> Table:
 
 def _cells(frame: pl.DataFrame, index: int, name: str, options: Namespace) -> Cells:
     return Cells.of(name, frame[str(index)].cast(pl.String), frame[ROW], options.na)
+
+
+def _are_words(text: pl.Series) -> bool:
+    return len(text) > 0 and text.str.contains(r"^[\p{L}#%]").all() and not any(map(is_value, text))
 
 
 def _check_plain_numbers(x: str, options: Namespace) -> None:

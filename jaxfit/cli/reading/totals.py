@@ -9,6 +9,7 @@ TOTAL = (
     r"(?i)\b((sub|grand)?(totals?|totaa?le?|sums?)|means?|average|avg|median|overall|somme|suma|summa|moyenne|promedio"
     r"|(ins)?gesamt\w*|(zwischen)?summe|mittelwert|durchschnitt|итого|всего|合計|合计|总计|小計|小计|平均)\b"
 )
+ONLY_TOTAL = rf"^\W*{TOTAL}\W*$|(?i)^grand total|^total\s*(\(|of |for |all)"
 STATISTIC = r"(?i)^(n|count|min(imum)?|max(imum)?|sd|se|sem|st(d|andard)?\.? ?(dev\w*|err\w*)?|variance|range)\W*$"
 ROUNDING = 0.005  # of a sum, whose terms may be rounded
 MEAN_ROUNDING = 0.05  # in standard deviations
@@ -47,31 +48,36 @@ def _is_a_group(found: pl.Series, x: pl.Series, labels: pl.Series) -> bool:
 
 def _by_name(words: pl.DataFrame, y: np.ndarray) -> np.ndarray:
     """A name alone is not enough, as Total is also a company and Average a grade: the row adds up, or comes last."""
-    named, is_statistic, is_word = (
-        words.select(pl.any_horizontal(pl.all().str.contains(pattern)).fill_null(False)).to_series().to_numpy()
-        for pattern in (TOTAL, STATISTIC, rf"^\W*{TOTAL}\W*$|(?i)^grand total|^total\s*(\(|of |for |all)")
-    )
-    ending = np.logical_and.accumulate((is_word | is_statistic)[::-1])[::-1]
-    ending &= (ending & named).any() and not ending.all()
-    if not named.any():  # a last row that alone has no label may be one
+    named, is_word = _mention(words, TOTAL), _mention(words, ONLY_TOTAL)
+    # The block of summaries at the end. Min, Max or SD count only there, and only beside a total or a mean.
+    ending = np.logical_and.accumulate((is_word | _mention(words, STATISTIC))[::-1])[::-1]
+    if ending.all() or not (ending & named).any():
+        ending[:] = False
+    if not named.any() and any(_unlabelled(column) == [len(y) - 1] for column in words):
         named = np.arange(len(y)) == len(y) - 1
-        named &= any(_unlabelled(column) == [len(y) - 1] for column in words)
     if named.any() and 2 * _add_up(y, named | ending).sum() >= named.sum():
         return named | ending
-    return ending & (not (is_word & ~ending).any())
+    is_a_category = (is_word & ~ending).any()
+    return ending & ~is_a_category
+
+
+def _mention(words: pl.DataFrame, pattern: str) -> np.ndarray:
+    return words.select(pl.any_horizontal(pl.all().str.contains(pattern)).fill_null(False)).to_series().to_numpy()
 
 
 def _add_up(y: np.ndarray, named: np.ndarray) -> np.ndarray:
-    """For each named row: whether y is the sum or the mean of the plain rows above it, below it, or in all."""
+    """For each named row: whether y is the sum of the plain rows above it, below it or in all, or their mean."""
     plain = ~named & np.isfinite(y)
     running = np.cumsum([np.where(plain, y, 0), plain], axis=1)
     between = np.diff(running[:, named], prepend=0, append=running[:, -1:])
-    found, near = np.zeros(named.sum(), bool), MEAN_ROUNDING * y[plain].std() if plain.any() else 0
+    found = np.zeros(named.sum(), bool)
     for total, count in (between[:, :-1], between[:, 1:], running[:, -1:]):
         found |= np.isclose(y[named], total, rtol=ROUNDING, atol=0) & (count > 1)
     # A row in the middle of a straight line is the mean of all the others, so means count only from above.
     total, count = between[:, :-1]
-    return found | (abs(y[named] - total / np.maximum(count, 1)) < near) & (count > 1)
+    spread = y[plain].std() if plain.any() else 0
+    is_mean = abs(y[named] - total / np.maximum(count, 1)) < MEAN_ROUNDING * spread
+    return found | (is_mean & (count > 1))
 
 
 def _by_sums(numbers: np.ndarray, words: pl.DataFrame) -> list[int]:
@@ -90,7 +96,8 @@ def _by_sums(numbers: np.ndarray, words: pl.DataFrame) -> list[int]:
         is_sure |= np.count_nonzero(group, axis=0).min() >= 3 and numbers[end].all() and not doubles
         rows.append(end)
         end = start - 1
-    is_sure |= any(_unlabelled(column) == rows[::-1] for column in words)
+    rows.reverse()
+    is_sure |= any(_unlabelled(column) == rows for column in words)
     return rows if is_sure and end < 0 else []
 
 
