@@ -106,6 +106,8 @@ def _for_each_fit(value: Array, like: Array) -> Array:
     """A value for all series or for each, repeated over their groups or windows."""
     xp = namespace(like)
     value = xp.asarray(value, like.dtype)
+    if value.shape == like.shape:
+        return value
     return xp.broadcast_to(value.reshape(value.shape + (1,) * (like.ndim - value.ndim)), like.shape)
 
 

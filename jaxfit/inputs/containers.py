@@ -46,7 +46,9 @@ def _of_list(name: str, items: list | tuple) -> np.ndarray:
 
 def _holds_containers(items: list | tuple) -> bool:
     """Whether nested lists hold arrays of another library, or masked ones. The first row stands for all."""
-    if items and type(items[0]) in (list, tuple) and _holds_containers(items[0]):
+    if not items or np.isscalar(items[0]):
+        return False
+    if type(items[0]) in (list, tuple) and _holds_containers(items[0]):
         return True
     others = set(map(type, items)) - {np.ndarray}
     return any(hasattr(kind, "__array__") and not issubclass(kind, NEVER_MASKED) for kind in others)
@@ -75,14 +77,10 @@ def decoded(series: Any) -> Any:
         return series
     import pyarrow as pa
 
-    return as_series(pa.chunked_array(map(_plain_arrow, _chunks(column))))
-
-
-def _chunks(column: Any) -> list:
-    import pyarrow as pa
-
-    column = pa.chunked_array(column if library_of(column) == "pyarrow" else pa.array(column))
-    return column.chunks or [pa.array([], column.type)]
+    if not series.implementation.is_pyarrow():
+        return decoded(as_series(pa.array(column)))
+    chunks = [_plain_arrow(chunk) for chunk in column.chunks or [pa.array([], column.type)]]
+    return series if chunks[0].type == column.type else as_series(pa.chunked_array(chunks))
 
 
 def _plain_arrow(array: Any) -> Any:

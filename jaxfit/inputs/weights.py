@@ -11,22 +11,17 @@ BLOCK = 2**16
 def common_weight(weights: Array) -> Array:
     """The weight that all present points of (..., n) share: zero if there are none, and NaN if they differ."""
     if not isinstance(weights, np.ndarray):  # for each series, as they may lie on different devices
-        return _common(jax.lax.stop_gradient(weights) if isinstance(weights, jax.Array) else weights)
+        xp = namespace(weights)
+        weights = jax.lax.stop_gradient(weights) if xp is not np else weights
+        largest = xp.where(weights > 0, weights, 0).max(axis=-1) if weights.size else xp.zeros(weights.shape[:-1])
+        return xp.where(_differ(weights, largest[..., None]), np.nan, largest)
     # By blocks, since unequal weights usually show in the first.
-    common = np.zeros(())
+    common = 0.0
     for block in np.nditer(weights, ("external_loop", "buffered", "zerosize_ok"), buffersize=BLOCK):
-        common = common if common else _common(block)
-        if np.isnan(common) or _differ(block, common):
+        common = common or np.fmax.reduce(block, initial=0)
+        if _differ(block, common):
             return np.array(np.nan)
-    return common
-
-
-def _common(weights: Array) -> Array:
-    xp = namespace(weights)
-    if not weights.shape[-1]:
-        return xp.zeros(weights.shape[:-1])
-    largest = xp.where(weights > 0, weights, 0).max(axis=-1)
-    return xp.where(_differ(weights, largest[..., None]), np.nan, largest)
+    return np.array(common, float)
 
 
 def _differ(weights: Array, common: Array) -> Array:

@@ -58,8 +58,10 @@ def _in_doubt(text: pl.Series, mark: str | None, separator: str | None) -> pl.Se
     suspect = r"\." if mark == "," else ","
     if mark is None and separator == ";":  # semicolons are the sign of a country with decimal commas
         suspect = "[.,]"
+    if not (suspects := text.str.contains(suspect)).any():
+        return suspects
     is_settled = mark is not None and text.str.contains("[.,].*[.,]").any()
-    return text.str.contains(suspect) & text.str.contains(EITHER_MARK) & (not is_settled)
+    return suspects & text.str.contains(EITHER_MARK) & (not is_settled)
 
 
 def _in_plain_digits(text: pl.Series, mark: str, in_workbook: bool) -> pl.Series:
@@ -75,5 +77,8 @@ def _in_plain_digits(text: pl.Series, mark: str, in_workbook: bool) -> pl.Series
 
 def _cast(text: pl.Series) -> pl.Series:
     """Floats, or integers where floats would round them, as they do timestamps in nanoseconds."""
-    floats, integers = (text.cast(dtype, strict=False) for dtype in (pl.Float64, pl.Int64))
-    return integers if (floats.abs() >= WIDEST_EXACT).any() and integers.count() == floats.count() else floats
+    floats = text.cast(pl.Float64, strict=False)
+    if not (floats.abs() >= WIDEST_EXACT).any():
+        return floats
+    integers = text.cast(pl.Int64, strict=False)
+    return integers if integers.count() == floats.count() else floats

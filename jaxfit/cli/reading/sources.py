@@ -74,7 +74,9 @@ def _table(rows: Iterator[list[str]], separator: str | None, options: Namespace,
 
 
 def _frame(rows: list[list[str]], width: int) -> pl.DataFrame:
-    lengths = [width if len(row) > width and not "".join(row[width:]).strip() else len(row) for row in rows]
+    lengths = list(map(len, rows))
+    if max(lengths) > width:  # empty cells at the end of a row do not count
+        lengths = [len(row) if "".join(row[width:]).strip() else min(len(row), width) for row in rows]
     columns = itertools.zip_longest(*rows, [""] * width, fillvalue="")  # the extra row gives every column
     cells = {str(index): pl.Series(next(columns)[:-1], dtype=pl.String) for index in range(width)}
     return pl.DataFrame({**cells, LENGTH: pl.Series(lengths, dtype=pl.UInt32)})

@@ -29,7 +29,7 @@ class Closed:
 
     @staticmethod
     def of(content: Any) -> "Closed":
-        is_plain = all(isinstance(leaf, PLAIN) for leaf in jax.tree.leaves(content))
+        is_plain = isinstance(content, PLAIN) or all(isinstance(leaf, PLAIN) for leaf in jax.tree.leaves(content))
         return Closed(content, repr(content) if is_plain else None)
 
 
