@@ -334,3 +334,15 @@ def test_cells_shown_as_percentages(read):
 def test_an_empty_correlation_column(read, content):
     with pytest.raises(ValueError, match="'r' is empty"):
         read(content, "--method", "york", "--sigma", "1", "--sigma-x", "1", "--correlation", "r")
+
+
+def test_a_total_of_any_name_may_come_first(read):
+    assert read("name,x,y\nWorld,14,86\n" + NAMED, "--totals", "skip").data.rows() == POINTS
+
+
+def test_standards_whose_concentrations_add_up_are_data(read):
+    assert read("x,y\n1,0.101\n2,0.198\n3,0.304\n4,0.399\n10,1.001\n").data.height == 5
+
+
+def test_a_comment_after_the_last_column(read):
+    assert read("x y\n" + BODY.replace(",", " ").replace("17", "17 # again, at 20 C")).data.rows() == POINTS

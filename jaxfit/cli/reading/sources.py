@@ -13,6 +13,7 @@ from jaxfit.cli.messages import UsageError
 from jaxfit.cli.methods import flag
 from jaxfit.cli.reading import delimited, outline, workbook
 from jaxfit.cli.reading.cells import LENGTH, ROW
+from jaxfit.cli.reading.spelling import COMMENT_MARKS
 
 ROWS_PER_PIECE = 5000
 
@@ -75,8 +76,11 @@ def _table(rows: Iterator[list[str]], separator: str | None, options: Namespace,
 
 def _frame(rows: list[list[str]], width: int) -> pl.DataFrame:
     lengths = list(map(len, rows))
-    if max(lengths) > width:  # empty cells at the end of a row do not count
-        lengths = [len(row) if "".join(row[width:]).strip() else min(len(row), width) for row in rows]
+    if max(lengths) > width:  # empty cells and a comment at the end of a row do not count
+        is_surplus = ("".join(row[width:]).strip()[:1] not in ("", *COMMENT_MARKS) for row in rows)
+        lengths = [
+            length if surplus else min(length, width) for length, surplus in zip(lengths, is_surplus, strict=True)
+        ]
     columns = itertools.zip_longest(*rows, [""] * width, fillvalue="")  # the extra row gives every column
     cells = {str(index): pl.Series(next(columns)[:-1], dtype=pl.String) for index in range(width)}
     return pl.DataFrame({**cells, LENGTH: pl.Series(lengths, dtype=pl.UInt32)})

@@ -13,6 +13,7 @@ ONLY_TOTAL = rf"^\W*{TOTAL}\W*$|(?i)^grand total|^total\s*(\(|of |for |all)"
 STATISTIC = r"(?i)^(n|count|min(imum)?|max(imum)?|sd|se|sem|st(d|andard)?\.? ?(dev\w*|err\w*)?|variance|range)\W*$"
 ROUNDING = 0.005  # of a sum, whose terms may be rounded
 MEAN_ROUNDING = 0.05  # in standard deviations
+PROPORTION = 0.05  # the scatter of a calibration through zero
 LONGEST_GROUP = 1000
 
 
@@ -28,7 +29,9 @@ def to_skip(
     if words.width:
         found = pl.Series(_by_name(words, numbers[:, -1]))
     if fitted.width > 1 and not found.any():
-        found.scatter(_by_sums(np.nan_to_num(numbers), words), True)
+        terms = np.nan_to_num(numbers)
+        at_the_top = (len(terms) - 1 - row for row in reversed(_by_sums(terms[::-1], words.reverse())))
+        found.scatter(_by_sums(terms, words) or list(at_the_top), True)
     if found.any():
         which = f"{counted(int(found.sum()), 'row')} of totals or means, from row {rows.filter(found)[0]}"
         has_gaps = np.isnan(numbers[found.to_numpy()]).any(axis=1).all()  # then no fit would take them anyway
@@ -91,14 +94,21 @@ def _by_sums(numbers: np.ndarray, words: pl.DataFrame) -> list[int]:
         start = 0 if not rows and _is_sum(numbers[end], numbers[:end]) else end - len(above) + int(misses.argmin())
         if not _is_sum(numbers[end], group := numbers[start:end]):
             return []
-        # 1, 2, 3 is no sign of a total, and neither is a series that doubles.
-        doubles = _is_sum(group[-1], group[:-1], 3 * ROUNDING)
-        is_sure |= np.count_nonzero(group, axis=0).min() >= 3 and numbers[end].all() and not doubles
+        is_sure |= _is_no_chance(numbers[end], group)
         rows.append(end)
         end = start - 1
     rows.reverse()
     is_sure |= any(_unlabelled(column) == rows for column in words)
     return rows if is_sure and end < 0 else []
+
+
+def _is_no_chance(total: np.ndarray, group: np.ndarray) -> bool:
+    """1, 2, 3 adds up, and so does a series that doubles. Where y is in proportion to x, it adds up whenever x does."""
+    if np.count_nonzero(group, axis=0).min() < 3 or not total.all():
+        return False
+    shares = group / total
+    in_proportion = np.allclose(shares, shares[:, -1:], rtol=PROPORTION, atol=0)
+    return not in_proportion and not _is_sum(group[-1], group[:-1], 3 * ROUNDING)
 
 
 def _unlabelled(column: pl.Series) -> list[int]:
