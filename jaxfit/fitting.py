@@ -9,12 +9,13 @@ import jax
 import numpy as np
 
 from jaxfit import inputs, layout
+from jaxfit.forking import refuse_if_forked
 from jaxfit.inputs import tables, times
 from jaxfit.inputs.values import KindError, as_key
 from jaxfit.inputs.weights import common_weight
 from jaxfit.methods.least_squares import LeastSquares
 from jaxfit.numerics.floats import Array, namespace
-from jaxfit.problem import Data, Estimate, Fields, Grouping, Method
+from jaxfit.problem import NO_TICKS, Data, Estimate, Fields, Grouping, Method
 from jaxfit.report import failures, text
 from jaxfit.result import Fit, in_place_of_samples
 from jaxfit.result.context import Context, Dimensions, Groups, Recipe, Rows
@@ -64,6 +65,7 @@ def fit(
     >>> fit([1, 2, 3, 4], [2.1, 3.9, 6.2, 7.8]).equation()
     'y = 1.94 x + 0.15'
     """
+    refuse_if_forked()
     check_method(method)
     key, solver = as_key(key), method.prepared()
     bare = data is weights is sigma is groups is window is None and (degree, per) == (1, "day") and axis in (None, -1)
@@ -87,7 +89,7 @@ def fit(
         read = prepare(settings=tracers.args)
         estimate = layout.solve(read.data, solver, key, grouping, window, progress)
 
-    arrays, context = read.data, _context(read, type(method), like, window, per)
+    arrays, context = read.data, context_of(read, type(method), per, like, window)
     if grouping is not None:
         codes = grouping.codes.copy() if "inliers" in estimate or window is not None else None
         context = context._replace(groups=Groups(labels.columns, codes, arrays.n, labels.types, labels.by_name))
@@ -117,7 +119,9 @@ def _checked_window(window: Any) -> int | None:
     return None if window is None else int(window)
 
 
-def _context(read: inputs.Input, method: type[Method], table: Any, window: int | None, per: str) -> Context:
+def context_of(
+    read: inputs.Input, method: type[Method], per: str, table: Any = None, window: int | None = None
+) -> Context:
     """`table` is what the result should resemble."""
     source, index = read.source, tables.index_of(table) if window and not read.data.batch else None
     dimensions = None
@@ -126,7 +130,7 @@ def _context(read: inputs.Input, method: type[Method], table: Any, window: int |
         kept = kept if window else kept.drop_dims(source.sample, errors="ignore")
         dimensions = Dimensions(source.dims, source.sample, kept.coords)
     return Context(
-        read.data.form,
+        read.data.form._replace(ticks=NO_TICKS),  # results are in `per`, whatever unit the dates came in
         method,
         read.axis,
         window,
@@ -135,6 +139,7 @@ def _context(read: inputs.Input, method: type[Method], table: Any, window: int |
         per=per,
         x_time=times.foremost(read.x_times),
         x_times=read.x_times,
+        y_time=read.y_time,
         library=tables.library_of(table),
         dimensions=dimensions,
         rows=None if index is None else Rows(index),
@@ -151,7 +156,7 @@ def _finished(estimate: Estimate, context: Context, data: Data, grouping: Groupi
         kept.setdefault(f"{name}_low", np.empty(0, data.dtype))
     grouping = grouping and grouping._replace(codes=grouping.codes.copy())
     recipe = Recipe(context.axis, grouping, context.window)
-    return Fit(estimate, context._replace(recipe=recipe), kept)
+    return Fit(estimate, context._replace(form=data.form, recipe=recipe), kept)
 
 
 def check_method(method: object) -> None:

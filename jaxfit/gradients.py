@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfit import inputs
+from jaxfit.forking import refuse_if_forked
 from jaxfit.methods.stepping.objective import as_line
 from jaxfit.model import Line, mse
 
@@ -30,6 +31,7 @@ def compare_gradients(grad: Callable, x: Any, y: Any, loss: Callable = mse) -> G
     >>> compare_gradients(jf.mse_grad, [1, 2, 3], [2, 4, 7]).max_error < 1e-12
     True
     """
+    refuse_if_forked()
     data = inputs.prepare({"x": x, "y": y}, table=None, axis=-1, degree=1, intercept=True, per="day").data
     if data.batch or any(values.dtype.kind == "m" for values in data.fields.values()):
         raise ValueError("compare_gradients takes one dataset of plain numbers: x as (n,) or (n, d), and y as (n,)")

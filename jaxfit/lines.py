@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jaxfit import inputs, layout
+from jaxfit.forking import refuse_if_forked
 from jaxfit.inputs.arguments import Source, read
 from jaxfit.inputs.values import as_key
 from jaxfit.methods.segments import Segments
@@ -59,6 +60,7 @@ def find_lines(
     >>> int(find_lines(wall).count)
     2
     """
+    refuse_if_forked()
     method, key = Segments(threshold, max_lines), as_key(key)
     values = read("points", points, Source(), "day").values
     array = values.double().high if values.array.dtype.kind == "m" else values.array

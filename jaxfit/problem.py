@@ -29,6 +29,9 @@ RETRY = -1
 """The status by which a stage hands a dataset to the next, more careful one."""
 
 
+NO_TICKS = (1.0, 1.0)
+
+
 class Form(NamedTuple):
     """What is known of a fit before its numbers are."""
 
@@ -39,7 +42,7 @@ class Form(NamedTuple):
     """"weights", "sigma" or None."""
     flat_x: bool = True
     """The user's x had no axis of features."""
-    ticks: tuple[float, float] = (1.0, 1.0)
+    ticks: tuple[float, float] = NO_TICKS
     """Ticks per unit, where x and y arrive as 64-bit integers."""
     shared_design: bool = False
     """Only y differs between the datasets of the batch."""

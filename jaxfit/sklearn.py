@@ -8,6 +8,9 @@ import numpy as np
 
 import jaxfit as jf
 from jaxfit.extras import require
+from jaxfit.inputs.arguments import Source, read
+from jaxfit.inputs.containers import is_lazy
+from jaxfit.inputs.tables import library_of
 
 if not TYPE_CHECKING:
     require("sklearn", "sklearn")
@@ -49,6 +52,7 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, sigma: Any = None) -> Self:
         """`sample_weight` is the `weights` of `jaxfit.fit`, and `sigma` its absolute error bars of y."""
+        _refuse_what_validation_misses(x=X, y=y, sample_weight=sample_weight)
         X, y = validate_data(self, X, y, accept_sparse="csr", y_numeric=True, ensure_min_samples=2)
         X = X.toarray() if issparse(X) else X
         if sample_weight is not None:
@@ -79,6 +83,7 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
+        _refuse_what_validation_misses(x=X)
         X = validate_data(self, X, accept_sparse="csr", reset=False)
         if self.components_ is not None:
             X = X @ self.components_.T
@@ -119,6 +124,19 @@ class Regressor(RegressorMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def _refuse_what_validation_misses(**arguments: Any) -> None:
+    """scikit-learn reads through masks and the nulls of Arrow dictionaries, and takes categories for numbers."""
+    for name, given in arguments.items():
+        if _may_be_misread(given) and np.isnan(read(name, given, Source(), "day").values.array).any():
+            raise ValueError(f"{name} contains NaN or masked values. Drop those rows, or use jaxfit.fit")
+
+
+def _may_be_misread(given: Any) -> bool:
+    if library_of(given) == "pandas":
+        return any(dtype.kind == "O" and dtype == "category" for dtype in np.ravel(getattr(given, "dtypes", ())))
+    return np.ma.isMaskedArray(given) or is_lazy(given) or library_of(given) == "pyarrow"
 
 
 def _spanned(rows: np.ndarray, intercept: bool) -> np.ndarray:

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 
 from jaxfit import inputs, layout
-from jaxfit.fitting import DEFAULT_METHOD, check_method, report_outcome
-from jaxfit.inputs import times
+from jaxfit.fitting import DEFAULT_METHOD, check_method, context_of, report_outcome
+from jaxfit.forking import refuse_if_forked
 from jaxfit.inputs.values import as_key
 from jaxfit.inputs.weights import common_weight
 from jaxfit.layout.progress import Progress
 from jaxfit.layout.stream import Stream
-from jaxfit.problem import Method
+from jaxfit.problem import NO_TICKS, Method
 from jaxfit.report.failures import invalid_value
 from jaxfit.result import Fit
-from jaxfit.result.context import Context
 from jaxfit.status import FitError, Status
 
 
@@ -36,6 +35,7 @@ def fit_stream(
     >>> fit_stream([([1, 2], [2.1, 3.9]), ([3, 4], [6.2, 7.8])]).equation()
     'y = 1.94 x + 0.15'
     """
+    refuse_if_forked()
     check_method(method)
     parts = _read(chunks, {"degree": degree, "intercept": intercept, "per": per})
     first = next(parts, None)
@@ -58,8 +58,7 @@ def fit_stream(
         estimate = stream.estimate()
     if weight != 1 or form.weighting:
         estimate["weight"], form = np.asarray(weight, float), form._replace(weighting="weights")
-    context = Context(form, type(method), x_names=first.x_names, y_names=first.y_names, per=per)
-    context = context._replace(x_time=times.foremost(first.x_times), x_times=first.x_times)
+    context = context_of(first, type(method), per)._replace(form=form._replace(ticks=NO_TICKS))
     report_outcome(estimate, context, {})
     return Fit(estimate, context)
 
@@ -70,7 +69,7 @@ def _read(chunks: Iterable[tuple], options: dict[str, Any]) -> Iterator[inputs.I
     for number, chunk in enumerate(chunks):
         try:
             part = _read_one(chunk, options)
-            if not part.data.n:
+            if _has_no_x(part):  # nor then any kind of time to compare
                 continue
             expected = expected or _describe(part)
             if _describe(part) != expected:
@@ -80,6 +79,11 @@ def _read(chunks: Iterable[tuple], options: dict[str, Any]) -> Iterator[inputs.I
         except (TypeError, ValueError) as error:
             raise type(error)(f"chunk {number}: {error}") from None
         yield part
+
+
+def _has_no_x(part: inputs.Input) -> bool:
+    x = part.data.fields["x"]
+    return bool(np.isnan(x[:1]).all() and np.isnan(x).all())
 
 
 def _describe(part: inputs.Input) -> str:
@@ -99,6 +103,7 @@ def _read_one(chunk: Any, options: dict[str, Any]) -> inputs.Input:
     }
     given = {name: np.asarray(part) if hasattr(part, "sharding") else part for name, part in given.items()}
     part = inputs.prepare(given, table=None, axis=-1, **options)
+    part.data.fields.update({name: np.asarray(values) for name, values in part.data.fields.items()})  # Dask's
     if part.data.batch:
         raise ValueError(f"y must be (n,), as a stream is one dataset; got {np.shape(chunk[1])}")
     if error := invalid_value(part.data.fields):

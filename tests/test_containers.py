@@ -156,7 +156,18 @@ def test_gaps_in_the_rows_of_a_list():
     row = [None if i == GAP else 2.0 * step for i, step in enumerate(STEPS)]
     rows = [2.0 * np.array(STEPS), masked(row, float), dictionary(row, pa.float64(), "mask")]
     assert_allclose(jf.fit(STEPS, rows).slope, 2)
-    assert_allclose(jf.fit(STEPS, [rows, rows]).slope, 2)
+    assert_allclose(jf.fit(STEPS, [[rows[0].tolist()] * 3, rows]).slope, 2)
+    assert_allclose(jf.fit_stream([(STEPS, in_dask(row, float))]).slope, 2)
+    assert jf.fit(STEPS, OTHER, groups=list(masked([*"aaa", None, *"bbbb"], "U1"))).n_obs.tolist() == [3, 4]
+
+
+def test_the_estimator_fits_no_hidden_gap_and_no_category():
+    row, x = [None if i == GAP else 2.0 * step for i, step in enumerate(STEPS)], OTHER[:, None]
+    for given in ((x, masked(row, float)), (pa.table({"a": dictionary(row, pa.float64(), "mask")}), OTHER)):
+        with pytest.raises(ValueError, match="contains NaN"):
+            jf.sklearn.Regressor().fit(*given)
+    with pytest.raises(ValueError, match="categories"):
+        jf.sklearn.Regressor().fit(pd.DataFrame({"region": pd.Categorical(STEPS)}), OTHER)
 
 
 def test_a_mask_that_dask_does_not_expect():

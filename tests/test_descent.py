@@ -170,9 +170,27 @@ def test_a_constraint_gives_the_constrained_minimum(plane, momentum):
     assert_allclose(flat(f), optimize.nnls(np.c_[np.ones(50), x], y)[0], rtol=1e-7)
 
 
-def test_a_frozen_intercept_is_the_users(plane):
+@pytest.mark.parametrize("rate", [0.05, optax.linear_schedule(0, 0.05, 10)], ids=["constant", "warm-up"])
+def test_decay_from_the_least_squares_line_neither_stops_there_nor_diverges(plane, rate):
+    x, y = plane[0], plane[1] + 1000
+    optimizer, start = optax.chain(optax.add_decayed_weights(2.0), optax.sgd(rate)), jf.fit(x, y).line
+    design = np.c_[np.ones(50), x]
+    expected = np.linalg.solve(design.T @ design + 50 * np.eye(4), design.T @ y)
+    assert_allclose(flat(jf.fit(x, y, jf.GradientDescent(optimizer, init=start))), expected, rtol=1e-6)
+    assert jf.fit(x, y, jf.GradientDescent(optimizer, 12, 0, init=start)).ok
+
+
+def test_a_mask_holds_the_users_coefficient(plane):
     x, y = plane
-    optimizer = optax.multi_transform({"free": optax.sgd(0.05), "held": optax.set_to_zero()}, jf.Line("free", "held"))
+    mask = optax.stateless(lambda gradient, _: gradient._replace(coef=gradient.coef.at[0].set(0)))
+    f = jf.fit(x, y, jf.GradientDescent(optax.chain(mask, optax.sgd(0.05)), init=jf.Line([3.0, 0, 0], 0.0)))
+    assert_allclose(flat(f), np.insert(flat(jf.fit(x[:, 1:], y - 3 * x[:, 0])), 1, 3), rtol=1e-7)
+
+
+@pytest.mark.parametrize("hold", [optax.set_to_zero(), optax.sgd(0.0)], ids=["frozen", "no rate"])
+def test_a_frozen_intercept_is_the_users(plane, hold):
+    x, y = plane
+    optimizer = optax.multi_transform({"free": optax.sgd(0.05), "held": hold}, jf.Line("free", "held"))
     f = jf.fit(x, y, jf.GradientDescent(optimizer, init=jf.Line(np.zeros(3), 4.0)))
     assert_allclose(flat(f), [4, *np.linalg.lstsq(x, y - 4)[0]], rtol=1e-7)
 
@@ -226,6 +244,10 @@ READERS = {
     "custom derivative": {"loss": through_a_rule},
     "nested jit": {"loss": through_a_nested_jit},
     "schedule": {"loss": lambda line, x, y: -line.coef[0], "optimizer": optax.sgd(lambda step: SETTINGS.push)},
+    "schedule that is a tree": {
+        "loss": lambda line, x, y: -line.coef[0],
+        "optimizer": optax.sgd(jax.tree_util.Partial(lambda factor, step: factor * SETTINGS.push, 1.0)),
+    },
 }
 
 

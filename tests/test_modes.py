@@ -6,6 +6,7 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 import xarray as xr
@@ -36,6 +37,20 @@ def test_ambient_modes(mode, monkeypatch):
     assert_allclose(bounds, jf.fit(X, Y).conf_int(), rtol=1e-3)
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_own_functions_in_ambient_modes(mode):
+    with MODES[mode]():
+        shift = jnp.zeros(100)
+
+        def loss(line, x, y, weights):
+            return jf.mse(line, x, y + shift, weights) + 0 * jax.nn.softplus(line.intercept)
+
+        method = jf.GradientDescent(optax.sgd(lambda step: 0.3), 40, 0, loss=loss)
+        x, y = (jax.device_put(part, PartitionSpec("d") if "mesh" in mode else None) for part in (X, Y))
+        found = jf.fit(X, Y, method).slope, jf.fit(x, y, method).slope, jax.jit(lambda y: jf.fit(X, y, method).slope)(Y)
+    assert_allclose(found, [SLOPES] * 3, rtol=1e-4)
+
+
 def output_of(script):
     return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120).stdout
 
@@ -57,14 +72,14 @@ def test_a_fork_works_before_jax_starts_and_is_refused_after():
         import multiprocessing, jax, jaxfit as jf
         def work():
             try:
-                print(jf.fit([1, 2], [2, 4]).slope, flush=True)
+                print(jf.fit(range(1000), [range(0, 2000, 2)] * 3000).slope[0], flush=True)
             except RuntimeError as error:
                 print("spawn" in str(error), flush=True)
         for _ in range(2):
             child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
             child.start()
             child.join(50)
-            jax.numpy.ones(1)
+            jf.fit(range(1000), [range(1000)] * 3000)
     """
     assert output_of(script) == "2.0\nTrue\n"
 
@@ -72,6 +87,7 @@ def test_a_fork_works_before_jax_starts_and_is_refused_after():
 FORMS = {
     "kept points": lambda i: jf.fit([X[0] / 3, np.arange(100.0)][i], jnp.array(Y[i]), jf.TheilSen()),
     "kept groups": lambda i: jf.fit(X[i], Y[i], jf.TheilSen(), groups=np.arange(100) % 2),
+    "dates": lambda i: jf.fit(np.arange(100).astype(["M8[D]", "M8[ns]"][i]), Y[i]),
     "weights": lambda i: jf.fit(X[i], Y[i], weights=1 + i * np.abs(X[i])),
     "xarray": lambda i: jf.fit("t", xr.DataArray(Y + i, {"site": range(8), "t": X[0]})),
     "windows of a table": lambda i: jf.fit("x", "y", data=pd.DataFrame({"x": X[i], "y": Y[i]}), window=3),

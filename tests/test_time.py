@@ -81,6 +81,26 @@ def test_inverse_gives_dates(array):
         jax.jit(f.inverse)(6.0)
 
 
+def test_dates_as_y_are_taken_and_given_as_dates():
+    f = jf.fit(X, DAYS)
+    assert f.predict(2) == np.datetime64(DAYS[2]) == f.interval(2)[0] and f.inverse(DAYS[3])[0] == pytest.approx(3)
+    assert f.residuals(0, DAYS[1]) == pytest.approx(1)
+    with pytest.raises(TypeError, match="y holds plain numbers"):
+        f.inverse(2030)
+    with pytest.raises(TypeError, match="y holds dates"):
+        jf.fit(X, Y).residuals(X, DAYS)
+
+
+def test_gaps_alone_have_no_kind():
+    f = jf.fit_stream([([None], [4]), (DAYS, Y)])
+    assert f.slope == pytest.approx(SLOPE) and np.isnan(f.predict(pd.NaT)) and f.predict([]).shape == (0,)
+
+
+def test_far_dates_beside_nanoseconds():
+    dates = [datetime.datetime(1600, 1, 1), pd.Timestamp("2000").as_unit("ns"), datetime.date(2400, 1, 1)]
+    assert jf.fit(dates, [0, 1, 2]).slope == pytest.approx(1 / 146_097)
+
+
 def test_correlated_errors_follow_the_dates(rng):
     dates, other = pd.date_range("2000", periods=60, freq="ns"), rng.normal(size=60)
     table = pd.DataFrame({"other": other, "t": dates, "y": rng.normal(size=60).cumsum(), "g": np.arange(60) % 2})

@@ -28,6 +28,7 @@ class Input(NamedTuple):
     x_names: tuple[str, ...]
     y_names: tuple[str, ...]
     x_times: tuple[str, ...]
+    y_time: str
     device: Any
     """Where results go, if the input was JAX arrays that the host can read in place."""
     source: Source
@@ -83,7 +84,7 @@ def prepare(
     clock = next((column for column, time in enumerate(x_times) if times.are_dates(time)), None)
     form = Form(features, int(degree), bool(intercept), weighting, flat_x, (x_ticks, y_ticks), date_column=clock)
     data = Data(fields, batch, y_shape[axis], form, dtype)
-    return Input(data, axis, named["x"].names, named["y"].names, x_times, device, source, one_sigma)
+    return Input(data, axis, named["x"].names, named["y"].names, x_times, values["y"].time, device, source, one_sigma)
 
 
 def _source(given: dict[str, Any], table: Any, axis: Any) -> tuple[Source, Any]:

@@ -1,5 +1,7 @@
 """Any container as a NumPy array that is masked at its gaps. Values and labels both come in this way."""
 
+from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -30,7 +32,7 @@ def as_array(name: str, given: Any) -> Array:
     if library_of(given) and (array := _of_column(given)) is not None:
         return array
     try:
-        array = _of_list(name, given) if isinstance(given, list | tuple) else np.asanyarray(given)
+        array = _of_list(name, given) if isinstance(given, list | tuple | deque) else np.asanyarray(given)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(given)
     except ValueError as error:
@@ -38,20 +40,20 @@ def as_array(name: str, given: Any) -> Array:
     return array if np.ma.isMaskedArray(array) else np.asarray(array)
 
 
-def _of_list(name: str, items: list | tuple) -> np.ndarray:
+def _of_list(name: str, items: Sequence) -> np.ndarray:
     if _holds_containers(items):  # numpy.asarray would drop their masks
         return np.ma.stack([np.ma.asarray(as_array(name, item)) for item in items])  # type: ignore[no-any-return]
     return np.asarray(items)
 
 
-def _holds_containers(items: list | tuple) -> bool:
-    """Whether nested lists hold arrays of another library, or masked ones. The first row stands for all."""
+def _holds_containers(items: Sequence) -> bool:
+    """Whether nested lists hold arrays of another library, or masked ones."""
     if not items or np.isscalar(items[0]):
         return False
-    if type(items[0]) in (list, tuple) and _holds_containers(items[0]):
+    kinds = set(map(type, items)) - {np.ndarray}
+    if any(hasattr(kind, "__array__") and not issubclass(kind, NEVER_MASKED) for kind in kinds):
         return True
-    others = set(map(type, items)) - {np.ndarray}
-    return any(hasattr(kind, "__array__") and not issubclass(kind, NEVER_MASKED) for kind in others)
+    return any(_holds_containers(item) for item in items if type(item) in (list, tuple))
 
 
 def as_series(given: Any) -> Any:

@@ -76,6 +76,8 @@ def encode(given: Any) -> Encoded:
 def _of_list(items: list | tuple) -> np.ndarray:
     """NumPy would turn a NaN among text into "nan", tuples into rows, and long integers into floats."""
     kinds = set(map(type, items))
+    if type(np.ma.masked) in kinds:
+        return as_objects([None if item is np.ma.masked else item for item in items])
     if len(kinds) > 1 or any(issubclass(kind, tuple) for kind in kinds):
         return as_objects(items)
     array = np.asarray(items)

@@ -52,9 +52,9 @@ def as_ticks(array: np.ndarray, per: str, time: str) -> tuple[np.ndarray, float]
 def from_objects(items: list) -> tuple[np.ndarray, str] | None:
     """Python's, pandas' or cftime's objects as NumPy's, and their `time`. None unless all are of one such kind."""
     if all(isinstance(item, datetime.date | np.datetime64) for item in items):
-        return np.array([_instant(item) for item in items]), "dates"
+        return _in_one_unit([_instant(item) for item in items]), "dates"
     if all(isinstance(item, datetime.timedelta | np.timedelta64) for item in items):
-        return np.array([np.timedelta64(getattr(item, "asm8", item)) for item in items]), "durations"
+        return _in_one_unit([np.timedelta64(getattr(item, "asm8", item)) for item in items]), "durations"
     calendar = getattr(items[0], "calendar", None)
     if calendar and all(getattr(item, "calendar", None) == calendar for item in items):
         import cftime
@@ -62,6 +62,15 @@ def from_objects(items: list) -> tuple[np.ndarray, str] | None:
         time = f"{calendar} dates"
         return cftime.date2num(items, EPOCH).astype("M8[us]"), time if time in MODEL_YEARS else "dates"
     return None
+
+
+def _in_one_unit(scalars: list) -> np.ndarray:
+    """NumPy takes the finest among them, and wraps around where that cannot reach, as nanoseconds cannot reach 2500."""
+    if len({scalar.dtype for scalar in scalars}) > 1:
+        microseconds = np.array(scalars, f"{scalars[0].dtype.kind}8[us]")
+        if np.abs(microseconds.view(np.int64)).max() >= 2**63 // 1000:
+            return microseconds
+    return np.array(scalars)
 
 
 def _instant(item: Any) -> np.datetime64:

@@ -67,7 +67,8 @@ def _with_functions_traced(method: Method, data: Data, grouping: Grouping | None
     lengths = [window or data.n]
     if grouping is not None and window is None and not method.tolerates_padding:
         lengths = np.unique(np.bincount(grouping.codes[grouping.codes >= 0])).tolist()
-    with usual_promotion(), jax.disable_jit(False):
+    no_mesh = jax.sharding.AbstractMesh((), ())  # the traces will run in kernels that have their own
+    with usual_promotion(), jax.disable_jit(False), jax.sharding.use_abstract_mesh(no_mesh):
         return method.traced(data.form, lengths, data.dtype)
 
 

@@ -57,7 +57,6 @@ def _outside_any_mesh(build: Callable[[], Callable]) -> Callable:
 
 
 def _cached(signature: Hashable, build: Callable[[], Callable]) -> Callable:
-    refuse_if_forked()
     with _lock:
         kernel = _kernels.get(signature)
         if kernel is None:
@@ -113,6 +112,7 @@ def call_compiled(
 
 def call_traceable(function: Callable, static: tuple, arguments: tuple) -> Any:
     """`function(*static, *arguments)` under `jit`, for tracers and for arrays that live on devices."""
+    refuse_if_forked()
     leaves, tree = jax.tree.flatten(arguments)
     signature = function, static, tree, *[leaf.shape for leaf in leaves]
     with jax.disable_jit(False):  # an operation at a time, a fit would take minutes

@@ -10,7 +10,7 @@ import optax
 
 from jaxfit.methods.stepping.closures import opened
 from jaxfit.methods.stepping.landscape import MOST_WHITENED, Landscape
-from jaxfit.methods.stepping.loop import descend
+from jaxfit.methods.stepping.loop import State, descend
 from jaxfit.methods.stepping.objective import Batch, OwnFunction
 from jaxfit.methods.stepping.optimizers import Optimizer
 from jaxfit.model import Line, mse, mse_grad
@@ -116,6 +116,10 @@ class Descent(Method):
         return [function for function in (self.loss, self.grad) if function]
 
     @property
+    def follows_gradient(self) -> bool:
+        return self.optimizer is None or self.optimizer.follows_gradient
+
+    @property
     def calls_python(self) -> bool:
         return self.loss is not None or self.optimizer is not None
 
@@ -176,16 +180,19 @@ def _solve(method: Descent, problem: Problem, pointwise: bool = False) -> Estima
     land = Landscape(method, problem, pointwise)
     start = land.start(method.init)
     state, halfway = descend(method, land, start, problem)
-    diverged = _has_diverged(land, start, halfway, state.line)
-    status = first_failure((diverged, Status.DIVERGED), (~state.converged, Status.NOT_CONVERGED))
+    diverged = _has_diverged(method, land, start, halfway, state)
+    stopped_short = ~state.converged & (method.tol is not None)
+    status = first_failure((diverged, Status.DIVERGED), (stopped_short, Status.NOT_CONVERGED))
     extra = {"steps": state.step} | ({"history": state.history} if method.history else {})
     return land.estimate(state.line, status=jnp.where(land.status != 0, land.status, status), **extra)
 
 
-def _has_diverged(land: Landscape, *lines: Line) -> Array:
-    """Whether the loss at the start, halfway and at the end shows a run that blew up, or was on its way to."""
-    first, halfway, last = (land.loss(line, land.everything) for line in lines)
-    finite = jnp.isfinite(last) & jnp.isfinite(lines[-1].coef).all() & jnp.isfinite(lines[-1].intercept)
+def _has_diverged(method: Descent, land: Landscape, start: Line, halfway: Line, end: State) -> Array:
+    """Whether the losses show a run that blew up, or was on its way to."""
+    first, middle, last = (land.loss(line, land.everything) for line in (start, halfway, end.line))
+    if not method.follows_gradient:  # decay rightly raises the loss, towards that of zero
+        first = jnp.maximum(first, land.loss(land.start(None), land.everything))
+    finite = jnp.isfinite(last) & jnp.isfinite(end.line.coef).all() & jnp.isfinite(end.line.intercept)
     rise, unit = last - first, jnp.abs(first) + land.typical_loss
-    kept_rising = (first < halfway) & (halfway < last) & (rise > land.typical_loss)
-    return ~finite | kept_rising | (rise > BLOWN_UP * unit)
+    kept_rising = (first < middle) & (middle < last) & (rise > land.typical_loss)
+    return ~finite | (kept_rising | (rise > BLOWN_UP * unit)) & ~end.converged

@@ -25,7 +25,7 @@ MANY_POINTS = 4096
 """With fewer, the most careful sums are quick enough to go straight to."""
 MANY_TERMS = 300
 """With more, the most careful sums take seconds."""
-MOST_WHITENED = 1024
+MOST_FROM_A_SAMPLE = 1024
 """Features that a sample of a long dataset's points can whiten."""
 MOST_TERMS = 5000
 """With more, each copy of the Gram matrix takes over 200 MB."""
@@ -127,7 +127,7 @@ def _stages(form: Form, classic: bool, many_points: bool) -> tuple[Stage, ...]:
         chunks = {CompleteSums(): 2**19} | chunks
     if form.terms == 1:
         chunks[ResidualSums()] = 2**18
-    elif many_points and form.terms <= MOST_WHITENED:
+    elif many_points and form.terms <= MOST_FROM_A_SAMPLE:
         chunks[WhitenedSums()] = 2**19 // form.terms
     chunks[ExactSums() if form.terms <= MANY_TERMS else Triangle()] = careful = 2**17 // form.unknowns
     if form.terms > MANY_TERMS:  # or the summaries of the chunks would be far larger than their points

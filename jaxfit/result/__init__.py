@@ -86,9 +86,10 @@ class Fit(FitValues):
 
     def predict(self, x: Any = None, *, groups: Any = None, data: Any = None) -> Array:
         """The fitted value at x, given in the form that `fit` took it. Rows of an unknown group get NaN."""
-        points = Points(self._estimate, self._context, LINE, groups, data, x)
+        fit = self._able_to_give(self._context.y_time, x)
+        points = Points(fit._estimate, fit._context, LINE, groups, data, x)
         at = points.x(x)
-        return self._derive(inference.predict, at, estimate=points.estimate)
+        return self._dated(fit._derive(inference.predict, at, estimate=points.estimate), self._context.y_time)
 
     def residuals(self, x: Any, y: Any, *, groups: Any = None, data: Any = None) -> Array:
         """y - predict(x)."""
@@ -123,10 +124,12 @@ class Fit(FitValues):
             raise ValueError(f"kind must be 'confidence' or 'prediction'; got {kind!r}")
         if kind == "confidence" and (weights is not None or sigma is not None):
             raise ValueError("weights and sigma describe a new point, so they need kind='prediction'")
-        points = Points(self._estimate, self._context, BAND, groups, data, x)
+        fit = self._able_to_give(self._context.y_time, x, weights, sigma)
+        points = Points(fit._estimate, fit._context, BAND, groups, data, x)
         at = points.x(x)
         noise = points.noise(weights, sigma) if kind == "prediction" else None
-        return self._derive(inference.interval, at, noise, level, estimate=points.estimate)  # type: ignore[no-any-return]
+        low, high = fit._derive(inference.interval, at, noise, level, estimate=points.estimate)
+        return self._dated(low, self._context.y_time), self._dated(high, self._context.y_time)
 
     def inverse(
         self,
@@ -142,19 +145,23 @@ class Fit(FitValues):
         _check_level(level)
         if self._context.form.terms != 1:
             raise ValueError("inverse needs a straight line in one x; with more terms, x is not determined by y")
-        per, time = self._context.per, self._context.x_time
-        fit = self._in_float64(y, weights, sigma) if times.are_dates(time) else self
+        fit = self._able_to_give(self._context.x_time, y, weights, sigma)
         points = Points(fit._estimate, fit._context, BAND, groups, data)
         reading, noise = points.per_point("y", y), points.noise(weights, sigma)
         found = fit._derive(inference.inverse, reading, noise, level, estimate=points.estimate)
-        return tuple(times.as_dates(x, per, time) for x in found) if times.are_dates(time) else found  # type: ignore[no-any-return]
+        return tuple(self._dated(part, self._context.x_time) for part in found)  # type: ignore[return-value]
 
-    def _in_float64(self, *arguments: Any) -> "Fit":
-        """On the host, and precise enough for dates."""
+    def _able_to_give(self, time: str, *arguments: Any) -> "Fit":
+        """This fit; for dates, on the host and in float64."""
+        if not times.are_dates(time):
+            return self
         if any(isinstance(value, jax.core.Tracer) for value in (self._estimate["level"], *arguments)):
-            raise TypeError("After a fit on dates, inverse gives dates, which cannot be traced; fit on numbers instead")
+            raise TypeError("The result would be dates, which cannot be traced; fit on numbers instead")
         estimate = {name: np.asarray(v, float if v.dtype.kind == "f" else None) for name, v in self._estimate.items()}
         return Fit(estimate, self._context._replace(gives_jax=False))
+
+    def _dated(self, values: Array, time: str) -> Any:
+        return times.as_dates(values, self._context.per, time) if times.are_dates(time) else values
 
     def equation(self, digits: int = 4) -> Any:
         """The fitted equation as text; an array of them for a batch."""

@@ -46,7 +46,7 @@ class Groups(_ByValue):
     """The columns were named, so a new table that has them says which group each of its rows is in."""
 
     def _contents(self) -> tuple:
-        return self.columns, self.codes
+        return self.columns, self.codes, self.types, self.by_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +93,7 @@ class Context(NamedTuple):
     """The input was JAX arrays that the host fitted. Values become JAX arrays when read, as that is slow."""
     x_times: tuple[str, ...] = ()
     """The kind of time in each column of x, of which `x_time` is the foremost. Fits stored by 0.1.0 have none."""
+    y_time: str = ""
 
     @property
     def replaces_axis(self) -> bool:

@@ -13,7 +13,8 @@ from jaxfit.inputs.values import Values
 from jaxfit.numerics.double import Double
 from jaxfit.report.figures import Axis
 from jaxfit.result.context import Context
-from jaxfit.result.points import GROUPS_NEEDED, check_times, group_columns, group_positions
+from jaxfit.result.matching import check_x
+from jaxfit.result.points import GROUPS_NEEDED, group_columns, group_positions
 
 
 class Dataset(NamedTuple):
@@ -48,7 +49,7 @@ class Observations:
             raise ValueError(f"The fit has {context.form.features} features, but x has {found.data.form.features}")
         if len(found.x_names) > 1 and found.x_names != context.x_names and set(found.x_names) == set(context.x_names):
             raise ValueError(f"x needs its columns in the order of the fit, {list(context.x_names)}")
-        check_times(found.x_times, found.x_names, context)
+        check_x(found.x_times, found.x_names, context)
         x_names, y_names = found.x_names or context.x_names, found.y_names or context.y_names
         self.x_axis = axis_of(x_names[0] if x_names else "x", times.foremost(found.x_times), context.per)
         self.y_name = y_names[0] if len(y_names) == 1 else "y"

@@ -1,22 +1,21 @@
 """Lining up new points with the datasets of a fit, so that the two broadcast."""
 
-import itertools
-from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxfit.inputs import tables, times
-from jaxfit.inputs.arguments import Named, Source, are_names, columns_in, read
+from jaxfit.inputs import tables
+from jaxfit.inputs.arguments import Source, are_names, columns_in, read
 from jaxfit.inputs.dimensions import is_dataset
 from jaxfit.inputs.labels import combined, encode_columns, positions_among
-from jaxfit.inputs.values import KindError, Values
+from jaxfit.inputs.values import KindError
 from jaxfit.numerics.double import Double
 from jaxfit.numerics.floats import Array, namespace
 from jaxfit.problem import Estimate
 from jaxfit.result.context import Context, Groups
+from jaxfit.result.matching import on_the_fitted_scale, order_of
 
 LINE = ("origin", "level", "coef", "local_coef")
 BAND = (*LINE, "level_error", "tilt", "root", "n_obs", "n_fitted", "scale", "sigma", "weight")
@@ -52,6 +51,8 @@ class Points:
     def _spread_over_rows(self, groups: Any) -> None:
         if self._context.groups is None:
             raise ValueError("groups= has a meaning only after a grouped fit")
+        if not self._shape[self._axis]:
+            raise ValueError("This fit has no groups, as none of its rows had a label")
         rows = group_positions(self._context.groups, groups, self._source)
         axis = self._axis % len(self._shape)
         self.estimate = {name: namespace(v).take(v, rows, axis) for name, v in self.estimate.items()}
@@ -71,7 +72,7 @@ class Points:
             value = value.map(lambda part: part[..., None])
         elif shape[-1:] != (form.features,):
             raise ValueError(f"The fit has {form.features} features, so x needs a last axis of that size; got {shape}")
-        elif not tables.is_table(given) and (order := _order_of(names, found)) is not None:
+        elif not tables.is_table(given) and (order := order_of(names, found)) is not None:
             value = value.map(lambda part: part[..., order] if part.ndim else part)
         return self._line_up("x", value, 1)
 
@@ -94,7 +95,7 @@ class Points:
             self._seen.append(given)
             tables.check_same_order(self._seen)
         found = read(name, given, self._source, self._context.per)
-        values, names = on_the_fitted_scale(found, self._context) if name == "x" else found.values, found.names
+        values, names = on_the_fitted_scale(name, found, self._context), found.names
         level = self.estimate["level"]
         if not isinstance(level, jax.Array) and not isinstance(values.array, jax.core.Tracer):
             return values._replace(array=np.asarray(values.array)).double(), names
@@ -153,8 +154,9 @@ class Points:
         if self._context.form.weighting is None:
             return 1.0
         weight = self.estimate.get("weight", np.array(np.nan))
-        if not isinstance(weight, jax.core.Tracer) and (weight != weight).any():
-            raise ValueError("The fit had unequal weights, so pass weights= for the new points too, on the same scale")
+        with jax.ensure_compile_time_eval():
+            if not isinstance(weight, jax.core.Tracer) and (weight != weight).any():
+                raise ValueError("The fit was weighted, so pass weights= for the new points too, on the same scale")
         return weight
 
     def _positive(self, name: str, given: Any) -> Array:
@@ -166,36 +168,6 @@ class Points:
 
 def _holds_columns(given: Any) -> bool:
     return tables.is_table(given) or is_dataset(given)
-
-
-def on_the_fitted_scale(x: Named, context: Context) -> Values:
-    """The values of new points, if they hold the kind of time that was fitted."""
-    if context.x_times:
-        check_times(x.times, x.names, context)
-        return x.values
-    # A fit stored by 0.1.0 does not know its calendar, and counted 365.25 days to the year in all.
-    time = "dates" if times.are_dates(x.values.time) else x.values.time
-    check_times((time,), (), context._replace(x_times=(context.x_time,)))
-    stretch = times.SECONDS_PER[context.per] / times.seconds_per(context.per, x.values.time)
-    return x.values._replace(ticks=x.values.ticks * stretch)
-
-
-def check_times(found: Sequence[str], names: Sequence[str], context: Context) -> None:
-    """A number can stand for a duration, in `per`. In place of a date it could mean many things."""
-    fitted = context.x_times
-    if len(found) > 1 and (order := _order_of(context.x_names, names)) is not None:
-        found = [found[column] for column in order]
-    pairs = zip(found, fitted, strict=False) if len(found) > 1 < len(fitted) else itertools.product(found, fitted)
-    for new, old in pairs:
-        if new != old and (new or times.are_dates(old)):
-            hint = "; pass dates, such as numpy.datetime64('2030-01-01')" if old == "dates" and len(fitted) == 1 else ""
-            raise KindError(f"x holds {new or 'plain numbers'}, but the fit was made on {old or 'plain numbers'}{hint}")
-
-
-def _order_of(wanted: Sequence[str], found: Sequence[str]) -> list[int] | None:
-    """Where each wanted name stands, if the same ones were found in another order."""
-    shuffled = list(found) != list(wanted) and sorted(found) == sorted(set(wanted))
-    return [found.index(name) for name in wanted] if shuffled else None
 
 
 def group_columns(known: Groups, table: Any) -> list[str] | None:
@@ -214,7 +186,7 @@ def group_positions(known: Groups, given: Any, source: Source) -> np.ndarray:
     ):
         source = Source()  # one label for all rows
     columns, names, _ = columns_in("groups", given, source)
-    if (order := _order_of(list(known.columns), names)) is not None:
+    if (order := order_of(list(known.columns), names)) is not None:
         columns = [columns[i] for i in order]
     codes, parts = encode_columns(columns)
     positions = positions_among(combined(parts), combined(fitted))

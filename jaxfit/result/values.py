@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxfit import inference
+from jaxfit.forking import refuse_if_forked
 from jaxfit.inputs.labels import combined
 from jaxfit.layout.compiling import call_traceable, usual_promotion
 from jaxfit.model import Line
@@ -81,6 +82,7 @@ class FitValues:
     def _given(self, value: Array) -> Array:
         if not self._context.gives_jax or isinstance(value, jax.Array):
             return _plain(value)
+        refuse_if_forked()
         value = np.array(value, self._estimate["level"].dtype if value.dtype.kind == "f" else value.dtype)
         return _put_quickly(value) if value.shape in ((), (self._context.form.terms,)) else jax.device_put(value)
 

@@ -15,6 +15,8 @@ NUMBERS = {
     *("max_norm", "max_delta"),
 }
 """Optax's names for captured numbers that its functions use in arithmetic."""
+SWITCHES = ("step_size", "learning_rate", "weight_decay")
+"""Those that turn a part of the optimizer off when they are zero, which must show in its structure."""
 BRANCHING = ("scale_by_sm3",)
 """Optax's functions that also branch on one of those."""
 PLAIN = (bool, int, float, str, type(None), np.dtype)
@@ -29,8 +31,13 @@ class Closed:
 
     @staticmethod
     def of(content: Any) -> "Closed":
-        is_plain = isinstance(content, PLAIN) or all(isinstance(leaf, PLAIN) for leaf in jax.tree.leaves(content))
-        return Closed(content, repr(content) if is_plain else None)
+        return Closed(content, repr(content) if _is_plain(content) else None)
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (tuple, dict):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, PLAIN)
 
 
 @jax.tree_util.register_dataclass
@@ -41,10 +48,13 @@ class Opened:
     function: Closed
 
 
+OFF = Closed.of(0.0)
+
+
 def opened(value: Any, name: str = "", depth: int = 12) -> Any:
-    if name in NUMBERS and isinstance(value, float | int | np.floating | jax.Array) and not isinstance(value, bool):
-        is_off = name == "weight_decay" and isinstance(value, float | int) and value == 0
-        return Closed.of(0.0) if is_off else value
+    if name in NUMBERS and _is_number(value):
+        is_off = name in SWITCHES and not isinstance(value, jax.core.Tracer) and not np.asarray(value)
+        return OFF if is_off else value
     if isinstance(value, tuple | list):
         parts = [opened(part, name, depth) for part in value]
         return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
@@ -55,6 +65,10 @@ def opened(value: Any, name: str = "", depth: int = 12) -> Any:
         cells = {name: opened(part, "" if fixed else name, depth - 1) for name, part in _captured(value).items()}
         return Opened(cells, Closed.of((value.__defaults__, value.__kwdefaults__)), Closed(value, value.__code__))
     return Closed.of(value)
+
+
+def _is_number(value: Any) -> bool:
+    return value.ndim == 0 if isinstance(value, jax.Array | np.floating) else type(value) in (int, float)
 
 
 def _is_optax(value: Any) -> bool:

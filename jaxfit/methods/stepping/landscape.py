@@ -31,7 +31,7 @@ class Landscape:
 
     def __init__(self, method: "Descent", problem: Problem, pointwise: bool) -> None:
         loss, grad = method.loss, method.grad
-        standardize = method.standardize and (method.optimizer is None or method.optimizer.follows_gradient)
+        standardize = method.standardize and method.follows_gradient
         form, self._problem, self._standardize = problem.form, problem, standardize
         self._basis, singular, self._whitened = _standard_basis(problem)
         self._is_mse = loss is None
@@ -122,6 +122,11 @@ class Landscape:
         if self._is_mse or not self._standardize:
             return self._loss(line, batch)
         return self._loss(self._to_user(line), batch) / self.loss_unit
+
+    def typical_gradient(self) -> Line:
+        """In the user's units, a standard deviation from the minimum."""
+        slope_units = self._basis.slope_units(self._problem.form.degree)
+        return Line(self.typical_loss / slope_units, self.typical_loss / self._basis.y_unit)
 
     def batch_factor(self, size: int | None) -> Array:
         """Rescales a sample's weights, already times the points each stands for, to what the loss expects."""

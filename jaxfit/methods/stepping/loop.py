@@ -68,11 +68,14 @@ def descend(method: "Descent", land: Landscape, start: Line, problem: Problem) -
         return advance(state, land.everything, *jax.value_and_grad(land.loss)(state.line, land.everything))
 
     def has_arrived(state: State, value: Array, gradient: Line) -> Array:
-        if method.optimizer is None or method.optimizer.follows_gradient:
+        if method.follows_gradient:
             return land.is_level(gradient, method.tol)
-        reverse = jax.tree.map(jnp.negative, gradient)
-        forth, back = (update(state, land.everything, value, one)[0] for one in (gradient, reverse))
-        return land.is_level(_unopposed(gradient, forth, back), method.tol)
+        reversal = jax.tree.map(lambda g, usual: -2 * g - jnp.copysign(usual, g), gradient, land.typical_gradient())
+        pulls = gradient, jax.tree.map(jnp.add, gradient, reversal)
+        forth, back = (update(state, land.everything, value, pull)[0] for pull in pulls)
+        # Where the learning rate has fallen to zero, standing still shows nothing.
+        responds = (forth.coef != back.coef).any() | (forth.intercept != back.intercept)
+        return responds & land.is_level(jax.tree.map(_unopposed, reversal, forth, back), method.tol)
 
     def checked_step(state: State) -> State:
         value, gradient = jax.value_and_grad(land.loss)(state.line, land.everything)
@@ -94,7 +97,7 @@ def descend(method: "Descent", land: Landscape, start: Line, problem: Problem) -
         return state, state.line
 
     history = jnp.full(method.history, np.nan, problem.y.dtype)
-    first = State(jnp.zeros((), int), start, optimizer.init(start), history, method.tol is None, land.status != 0)
+    first = State(jnp.zeros((), int), start, optimizer.init(start), history, False, land.status != 0)
     halves = jnp.array([[0, steps // 2], [steps // 2, steps]])
     last, lines = lax.scan(run, jax.tree.map(jnp.asarray, first), halves)
     return last, take(lines, 0)
@@ -108,14 +111,6 @@ def _optimizer(method: "Descent", terms: int) -> optax.GradientTransformationExt
     return optax.lbfgs(scale_init_precond=True)
 
 
-def _unopposed(gradient: Line, forth: Line, back: Line) -> Line:
-    """The part of the gradient that no decay or constraint holds back, from the steps for it and for its opposite.
-
-    Their difference measures the learning rate. If that has fallen to zero, standing still shows nothing.
-    """
-    responds = (forth.coef != back.coef).any() | (forth.intercept != back.intercept)
-
-    def left(pull: Array, ahead: Array, behind: Array) -> Array:
-        return jnp.where(ahead == 0, 0, 2 * pull * ahead / (ahead - behind))
-
-    return choose(responds, jax.tree.map(left, gradient, forth, back), gradient)
+def _unopposed(reversal: Array, forth: Array, back: Array) -> Array:
+    """The gradient that no decay or constraint holds back: the step, over the rate that a reversal shows."""
+    return jnp.where(forth == 0, 0, forth * reversal / (back - forth))

@@ -7,13 +7,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
-from jaxfit.methods.stepping.closures import Closed, Opened, is_comparable, rebuilt
+from jaxfit.methods.stepping.closures import OFF, Opened, is_comparable, rebuilt
 from jaxfit.methods.stepping.tracing import Traced, contents, inputs_reaching, trace
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array
 
+ANY_RATE = 0.5
 BY_DIFFERENCES = ("scale_by_lbfgs.", "scale_by_zoom_linesearch.", "scale_by_backtracking_linesearch.")
 """Optax's transformations that read the parameters only to compare nearby ones."""
 
@@ -38,8 +40,7 @@ class Optimizer:
             steps, _ = _two_steps(self.parts, line, lambda _: None)
             identity = steps.program.key, *map(contents, steps.arrays)
             tracers = [array for array in steps.arrays if isinstance(array, jax.core.Tracer)]
-        rates, tree = jax.tree.flatten(self.parts)
-        follows_gradient, intercept_shape = _traits(tree, tuple(map(jnp.shape, rates)), line, identity)
+        follows_gradient, intercept_shape = _traits(jax.tree.structure(self.parts), line, identity)
         return replace(
             self, tracers=tracers, identity=identity, follows_gradient=follows_gradient, intercept_shape=intercept_shape
         )
@@ -49,17 +50,29 @@ class Optimizer:
 
 
 @functools.lru_cache
-def _traits(tree: Any, shapes: tuple, line: Line, identity: Hashable) -> tuple[bool, tuple[int, ...]]:
-    parts = tree.unflatten([jax.ShapeDtypeStruct(shape, line.coef.dtype) for shape in shapes])
+def _traits(tree: Any, line: Line, identity: Hashable) -> tuple[bool, tuple[int, ...]]:
+    parts = tree.unflatten([np.array(ANY_RATE, line.coef.dtype)] * tree.num_leaves)
     steps, intercept_shape = _two_steps(parts, line, _skip_if_harmless)
     parameters, gradient = slice(0, 2), slice(2, 4)
-    sources = inputs_reaching(steps.program)
-    return all(any(used[gradient]) and not any(used[parameters]) for used in sources), intercept_shape
+    by_gradient_alone = all(
+        any(used[gradient]) and not any(used[parameters]) for used in inputs_reaching(steps.program)
+    )
+    return by_gradient_alone and not _holds_some_still(steps, line, parts), intercept_shape
+
+
+def _holds_some_still(steps: Traced, line: Line, parts: Any) -> bool:
+    """As a mask or a rate of zero does. Only a run shows that."""
+    if any(isinstance(array, jax.core.Tracer) for array in steps.arrays):
+        return False
+    ones = jax.tree.map(lambda part: np.ones(part.shape, part.dtype), line)
+    with jax.core.eval_context():
+        moves = np.append(*jax.jit(steps.__call__)(ones, ones, ones.intercept, parts)) != 0
+    return bool(moves.any() and not moves.all())
 
 
 def _skip_if_harmless(node: Opened) -> Callable | None:
     name = node.function.content.__qualname__
-    never_decays = name.startswith("add_decayed_weights.") and node.cells.get("weight_decay") == Closed.of(0.0)
+    never_decays = name.startswith("add_decayed_weights.") and node.cells.get("weight_decay") == OFF
     if name.endswith(".update_fn") and (name.startswith(BY_DIFFERENCES) or never_decays):
         return lambda updates, state, *_, **__: (updates, state)
     return None
@@ -76,7 +89,7 @@ def _two_steps(parts: Any, line: Line, substitute: Callable) -> tuple[Traced, tu
             updates, state = optimizer.update(gradient, state, line, **extra)
         return updates  # type: ignore[no-any-return]
 
-    rates = jax.tree.map(lambda rate: jax.ShapeDtypeStruct(jnp.shape(rate), line.coef.dtype), parts)
+    rates = jax.tree.map(lambda _: line.intercept, parts)
     errors = []
     for shape in ((), (1,)):  # some optimizers, such as SM3, take no scalar parameter
         try:

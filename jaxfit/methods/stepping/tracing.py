@@ -11,6 +11,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxfit.numerics.floats import Array
 
+SHARDINGS = {"sharding", "out_sharding"}
 DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 """Where JAX keeps a custom derivative. It stays Python until it is used, and then shows in the trace of that use."""
 
@@ -35,8 +36,28 @@ class Traced:
     program: Program = field(metadata={"static": True})
 
     def __call__(self, *arguments: Any) -> Any:
-        run = core.jaxpr_as_fun(core.ClosedJaxpr(self.program.jaxpr, self.arrays))
-        return self.program.results.unflatten(run(*jax.tree.leaves(arguments)))
+        results = _replayed(self.program.jaxpr, [*self.arrays, *jax.tree.leaves(arguments)])
+        return self.program.results.unflatten(results)
+
+
+def _replayed(jaxpr: Any, inputs: list[Array]) -> list[Array]:
+    """As JAX would run it, but for the mesh of closed-over arrays, which is not that of the kernel."""
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
+
+    def read(atoms: list) -> list[Array]:
+        return [atom.val if isinstance(atom, core.Literal) else values[atom] for atom in atoms]
+
+    for equation in jaxpr.eqns:
+        primitive, settings, operands = equation.primitive, equation.params, read(equation.invars)
+        if called := settings.get("jaxpr" if primitive is core.primitives.jit_p else "call_jaxpr"):
+            results = _replayed(called.jaxpr, [*_constants(called), *operands])
+        elif primitive.name == "reshard":
+            results = operands
+        else:
+            results = primitive.bind(*operands, **settings | dict.fromkeys(SHARDINGS & settings.keys()))
+            results = results if primitive.multiple_results else [results]
+        values.update(zip(equation.outvars, results, strict=True))
+    return read(jaxpr.outvars)
 
 
 def trace(function: Callable, *arguments: Any) -> Traced:
@@ -44,20 +65,39 @@ def trace(function: Callable, *arguments: Any) -> Traced:
     closed, results = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*arguments)
     rules: list[str] = []
     program = Program(_key(closed.jaxpr, rules), jax.tree.structure(results), closed.jaxpr, bool(rules))
-    arrays = [
-        array if isinstance(array, jax.Array) else np.asarray(array, variable.aval.dtype)
-        for array, variable in zip(closed.consts, closed.jaxpr.constvars, strict=True)
+    return Traced(_constants(closed), program)
+
+
+def _constants(closed: Any) -> list[Array]:
+    """Those of a closed jaxpr, in a form that a kernel on any device can take."""
+
+    def portable(array: Array, aval: Any) -> Array:
+        if isinstance(array, jax.core.Tracer) or (isinstance(array, jax.Array) and aval.sharding.mesh.empty):
+            return array
+        if _is_key(array):
+            words = jax.device_put(_words(array), jax.local_devices()[0])
+            return jax.random.wrap_key_data(words, impl=jax.random.key_impl(array))
+        return np.asarray(array, aval.dtype)
+
+    return [
+        portable(array, variable.aval) for array, variable in zip(closed.consts, closed.jaxpr.constvars, strict=True)
     ]
-    return Traced(arrays, program)
+
+
+def _is_key(array: Array) -> bool:
+    return isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _words(key: Array) -> np.ndarray:
+    with jax.core.eval_context():  # also inside the caller's trace
+        return np.asarray(jax.random.key_data(key))
 
 
 def contents(array: Array) -> Hashable:
     """Equal for equal values. A tracer has none, and equals nothing."""
     if isinstance(array, jax.core.Tracer):
         return object()
-    if isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
-        array = jax.random.key_data(array)
-    return np.asarray(array).tobytes()
+    return (_words(array) if _is_key(array) else np.asarray(array)).tobytes()
 
 
 def _key(jaxpr: Any, rules: list[str]) -> Hashable:
