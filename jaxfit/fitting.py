@@ -9,13 +9,13 @@ import jax
 import numpy as np
 
 from jaxfit import inputs, layout
+from jaxfit.contract import NO_TICKS, Data, Estimate, Fields, Grouping, Method
 from jaxfit.forking import refuse_if_forked
 from jaxfit.inputs import tables, times
 from jaxfit.inputs.values import KindError, as_key
 from jaxfit.inputs.weights import common_weight
 from jaxfit.methods.least_squares import LeastSquares
 from jaxfit.numerics.floats import Array, namespace
-from jaxfit.problem import NO_TICKS, Data, Estimate, Fields, Grouping, Method
 from jaxfit.report import failures, text
 from jaxfit.result import Fit, in_place_of_samples
 from jaxfit.result.context import Context, Dimensions, Groups, Recipe, Rows
@@ -91,14 +91,14 @@ def fit(
 
     arrays, context = read.data, context_of(read, type(method), per, like, window)
     if grouping is not None:
-        codes = grouping.codes.copy() if "inliers" in estimate or window is not None else None
+        codes = grouping.codes.copy() if "inliers" in estimate.per_point or window is not None else None
         context = context._replace(groups=Groups(labels.columns, codes, arrays.n, labels.types, labels.by_name))
     if weights is not None:
-        estimate["weight"] = _for_each_fit(common_weight(arrays.fields["weights"]), estimate["level"])
+        estimate.extras["weight"] = _for_each_fit(common_weight(arrays.fields["weights"]), estimate.level)
     if context.replaces_axis:
         estimate = in_place_of_samples(estimate, read.axis, window is not None)
     if read.one_sigma is not None:
-        estimate["sigma"] = _for_each_fit(read.one_sigma, estimate["level"])
+        estimate.extras["sigma"] = _for_each_fit(read.one_sigma, estimate.level)
     if read.device is not None and not context.gives_jax:
         estimate = jax.device_put(estimate, read.device)
     return _finished(estimate, context, arrays, grouping)
@@ -168,17 +168,17 @@ def check_method(method: object) -> None:
 
 def report_outcome(estimate: Estimate, context: Context, fields: Fields) -> None:
     """Raise for a single failed dataset, and warn once if any did not converge."""
-    status, remedies = estimate["status"], context.method.remedies
+    status, remedies = estimate.status, context.method.remedies
     if isinstance(status, jax.core.Tracer):
         return
     # Under a plain `grad` the status is known, but the fit is traced all the same.
-    raises = status.ndim == 0 and not isinstance(estimate["coef"], jax.core.Tracer)
+    raises = status.ndim == 0 and not isinstance(estimate.coef, jax.core.Tracer)
     if raises and (code := int(status)) != Status.NOT_CONVERGED:
         if code:
             names = text.term_names(context.x_names, context.form.features, 1)
             readable = all(getattr(values, "is_fully_addressable", True) for values in fields.values())
             points = {name: np.asarray(values) for name, values in fields.items() if readable}
-            raise failures.explain(Status(code), context.form, int(estimate["n_obs"]), points, names, remedies)
+            raise failures.explain(Status(code), context.form, int(estimate.n_obs), points, names, remedies)
     elif Status.NOT_CONVERGED in remedies and (stopped := int((status == int(Status.NOT_CONVERGED)).sum())):
         which = f"{stopped:,} of {math.prod(status.shape):,} fits" if status.ndim else "The fit"
         warnings.warn(f"{which} did not converge. {remedies[Status.NOT_CONVERGED]}", ConvergenceWarning, stacklevel=4)

@@ -44,7 +44,7 @@ def compare_gradients(grad: Callable, x: Any, y: Any, loss: Callable = mse) -> G
     x_size, y_size = (np.where(size > 0, size, 1) for size in (np.abs(x).max(axis=0), np.abs(y).max()))
     draws = np.random.default_rng(0).normal(size=(8, x.shape[1] + 1)).astype(data.dtype) * y_size
     probes = [Line(draw[1:] / x_size, draw[0]) for draw in draws]
-    x = x[:, 0] if data.form.flat_x else x
+    x = x[:, 0] if data.form.design.flat_x else x
     with jax.enable_x64(data.dtype.itemsize == 8):
         on_device = jnp.asarray(x), jnp.asarray(y)
         exact, autodiff_seconds = _timed(jax.jit(jax.grad(loss)), jax.device_put(probes), on_device)

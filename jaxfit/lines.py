@@ -70,5 +70,5 @@ def find_lines(
     given = {"x": array[..., :-1], "y": array[..., -1]}
     scans = inputs.prepare(given, table=None, axis=-1, degree=1, intercept=True, per="day", settings=(method, key))
     found = layout.solve(scans.data, method, key, progress=progress)
-    lines = Lines(*(found[name] for name in Lines._fields))
+    lines = Lines(**found.extras, **found.per_point)
     return lines if scans.device is None else jax.device_put(lines, scans.device)  # type: ignore[no-any-return]

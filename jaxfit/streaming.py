@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from jaxfit import inputs, layout
+from jaxfit.contract import NO_TICKS, Method
 from jaxfit.fitting import DEFAULT_METHOD, check_method, context_of, report_outcome
 from jaxfit.forking import refuse_if_forked
 from jaxfit.inputs.values import as_key
 from jaxfit.inputs.weights import common_weight
+from jaxfit.layout.flat import typed
 from jaxfit.layout.progress import Progress
 from jaxfit.layout.stream import Stream
-from jaxfit.problem import NO_TICKS, Method
 from jaxfit.report.failures import invalid_value
 from jaxfit.result import Fit
 from jaxfit.status import FitError, Status
@@ -55,9 +56,9 @@ def fit_stream(
             stream.add(part.data)
             own = common_weight(part.data.fields.get("weights", np.ones(1)))
             weight = own if weight == 0 else weight if own in (0, weight) else np.array(np.nan)
-        estimate = stream.estimate()
+        estimate = typed(stream.estimate())
     if weight != 1 or form.weighting:
-        estimate["weight"], form = np.asarray(weight, float), form._replace(weighting="weights")
+        estimate.extras["weight"], form = np.asarray(weight, float), form._replace(weighting="weights")
     context = context_of(first, type(method), per)._replace(form=form._replace(ticks=NO_TICKS))
     report_outcome(estimate, context, {})
     return Fit(estimate, context)

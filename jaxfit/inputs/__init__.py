@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfit.contract import Data, Design, Fields, Form, Grouping, Method
 from jaxfit.inputs import shapes, tables, times
 from jaxfit.inputs.arguments import Source, are_names, columns_in, read
 from jaxfit.inputs.dimensions import is_dataset, is_labelled, sample_dimension
@@ -14,10 +15,9 @@ from jaxfit.inputs.labels import encode_columns, label_type
 from jaxfit.inputs.times import SECONDS_PER
 from jaxfit.inputs.values import KindError, Values
 from jaxfit.numerics.floats import Array, namespace
-from jaxfit.problem import Data, Fields, Form, Grouping, Method
 
 FLOAT64 = np.dtype(np.float64)
-PLAIN_LINE = Form(features=1)
+PLAIN_LINE = Form(Design(features=1))
 HIGHEST_DEGREE = 30
 
 
@@ -82,7 +82,7 @@ def prepare(
     x_ticks, y_ticks = (values[name].ticks if fields[name].dtype.kind == "m" else 1.0 for name in "xy")
     x_times = named["x"].times
     clock = next((column for column, time in enumerate(x_times) if times.are_dates(time)), None)
-    form = Form(features, int(degree), bool(intercept), weighting, flat_x, (x_ticks, y_ticks), date_column=clock)
+    form = Form(Design(features, int(degree), bool(intercept), flat_x, clock), weighting, (x_ticks, y_ticks))
     data = Data(fields, batch, y_shape[axis], form, dtype)
     return Input(data, axis, named["x"].names, named["y"].names, x_times, values["y"].time, device, source, one_sigma)
 
@@ -132,7 +132,7 @@ def plain_dataset(x: Any, y: Any, method: Method, key: Array) -> Data | None:
         return None
     if not method.has_plain_settings:
         return None
-    form = PLAIN_LINE if x.ndim == 1 else Form(x.shape[1], flat_x=False)
+    form = PLAIN_LINE if x.ndim == 1 else Form(Design(x.shape[1], flat_x=False))
     return Data({"x": x[:, None] if x.ndim == 1 else x, "y": y}, (), len(y), form, FLOAT64)
 
 

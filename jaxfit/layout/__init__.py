@@ -1,14 +1,17 @@
 """Reduces batches, groups, windows and shards to single dense datasets. Knows no method."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfit.contract import Data, Grouping, Method
 from jaxfit.layout import memory
 from jaxfit.layout.compiling import usual_promotion
 from jaxfit.layout.dense import solve_batch, solve_single
+from jaxfit.layout.flat import PER_POINT_RESULTS, Estimate, blank_failure, flat, typed
 from jaxfit.layout.groups import solve_groups
 from jaxfit.layout.job import Job, host_device
 from jaxfit.layout.lazy import solve_lazy
@@ -16,14 +19,17 @@ from jaxfit.layout.progress import Progress
 from jaxfit.layout.traced import solve_traced
 from jaxfit.layout.windows import solve_windows
 from jaxfit.numerics.floats import Array, namespace
-from jaxfit.problem import PER_POINT_RESULTS, Data, Estimate, Grouping, Method
 
 
 class HiddenTracers(Exception):
     """The method's functions close over these tracers, so host arrays must be fitted as JAX arrays."""
 
 
-def solve(
+def solve(*arguments: Any, **options: Any) -> Any:
+    return typed(_solve(*arguments, **options))
+
+
+def _solve(
     data: Data,
     method: Method,
     key: Array,
@@ -45,7 +51,7 @@ def solve(
         return solve_traced(data, _with_functions_traced(method, data, grouping, window), key, grouping, window)
     if not on_host:
         return solve_lazy(
-            data, partial(solve, method=method, key=key, grouping=grouping, window=window, progress=False)
+            data, partial(_solve, method=method, key=key, grouping=grouping, window=window, progress=False)
         )
     with Progress(progress) as bar:
         job = start_job(data, method, key, bar)
@@ -82,7 +88,7 @@ def _solve_nothing(data: Data, method: Method, key: Array, grouping: Grouping | 
     """Where no dataset has a point, each gets the estimate of a dataset that is all gaps."""
     xp, rank = namespace(data.fields["y"]), len(data.batch)
     fields = {name: xp.full((1, *v.shape[rank + 1 :]), np.nan, data.dtype) for name, v in data.fields.items()}
-    empty = solve(Data(fields, (), 1, data.form, data.dtype), method, key)
+    empty = _solve(Data(fields, (), 1, data.form, data.dtype), method, key)
     shape = data.batch + ((data.n,) if window else () if grouping is None else (grouping.size,))
     points = (*shape, window) if window else (*data.batch, data.n)
     return {

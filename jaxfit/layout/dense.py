@@ -6,13 +6,14 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
+from jaxfit.contract import RETRY, Data, Fields, Form, Method, Problem, Stage
 from jaxfit.layout import one_pass
+from jaxfit.layout.flat import Estimate, flat
 from jaxfit.layout.job import Job, ladder, padded, power_of_two_in
 from jaxfit.layout.loading import Rows, Selection, load_dataset, release, size_of
 from jaxfit.layout.long import solve_long
 from jaxfit.layout.results import Packed, Results, pack, pack_single
 from jaxfit.numerics.floats import Array
-from jaxfit.problem import RETRY, Data, Estimate, Fields, Form, Method, Problem, Stage
 
 WORTH_READING_IN_PLACE = 2**17
 """Points. Fewer are copied sooner than a second thread wakes."""
@@ -20,13 +21,13 @@ WORTH_READING_IN_PLACE = 2**17
 
 def _solve_rows(form: Form, stage: Stage, method: Method, key: Array, own: Fields, shared: Fields) -> Packed:
     def solve(own: Fields) -> Estimate:
-        return stage.solve(method, Problem.of(own | shared, key, form))
+        return flat(stage.solve(method, Problem.of(own | shared, key, form)))
 
     return pack(jax.vmap(solve)(own))
 
 
 def _solve_single(form: Form, stage: Stage, method: Method, key: Array, fields: Fields) -> Packed:
-    return pack_single(stage.solve(method, Problem.of(fields, key, form)))
+    return pack_single(flat(stage.solve(method, Problem.of(fields, key, form))))
 
 
 def _is_long(job: Job, stage: Stage, n: int) -> bool:
@@ -67,10 +68,10 @@ def solve_batch(job: Job, data: Data) -> Estimate:
         data = data._replace(fields=fields, batch=tuple(data.batch[axis] for axis in order))
     results = Results(math.prod(data.batch), data.n)
     solve_dense(job, Rows(data), results)
-    flat = results.packed.unpack()
+    arrays = results.packed.unpack()
     if rank == 1:
-        return flat
-    shaped = {name: values.reshape(data.batch + values.shape[1:]) for name, values in flat.items()}
+        return arrays
+    shaped = {name: values.reshape(data.batch + values.shape[1:]) for name, values in arrays.items()}
     back = np.argsort(order).tolist()
     return {name: values.transpose(*back, *range(rank, values.ndim)) for name, values in shaped.items()}
 

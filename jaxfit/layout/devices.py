@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import jax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from jaxfit.problem import Data, Estimate, Fields
+from jaxfit.contract import Data, Fields
+from jaxfit.layout.flat import Estimate
 
 
 class Placement(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxfit.problem import Grouping
+from jaxfit.contract import Grouping
 
 
 class Bucket(NamedTuple):

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
+from jaxfit.contract import RETRY, Data, Grouping
 from jaxfit.layout.dense import solve_dense
+from jaxfit.layout.flat import PER_POINT_RESULTS, Estimate
 from jaxfit.layout.grouping import buckets
 from jaxfit.layout.job import Job
 from jaxfit.layout.loading import Rows, gap, storable
 from jaxfit.layout.results import Results
 from jaxfit.layout.scatter import scatter_stages
-from jaxfit.problem import PER_POINT_RESULTS, RETRY, Data, Estimate, Grouping
 
 
 def solve_groups(job: Job, data: Data, grouping: Grouping) -> Estimate:

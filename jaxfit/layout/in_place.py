@@ -10,10 +10,10 @@ import numpy as np
 from jax import lax
 from numpy.lib.stride_tricks import as_strided
 
+from jaxfit.contract import Fields, Stage
 from jaxfit.layout.job import Job
 from jaxfit.layout.loading import ALIGNMENT, large_map, numeric, scratch, storable
 from jaxfit.numerics.floats import Array
-from jaxfit.problem import Fields, Stage
 
 MARGIN = 16
 """Elements of slack in a stretch: enough to begin at an aligned one."""

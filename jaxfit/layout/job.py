@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from jaxfit.contract import Form, Method, Stage
 from jaxfit.layout.compiling import call_compiled
 from jaxfit.layout.progress import Progress
-from jaxfit.problem import Form, Method, Stage
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -51,7 +51,7 @@ def _on_all_cores(work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iter
 
 def chunk_points(stage: Stage, platform: str) -> int:
     """A CPU wants pieces that fit its cache; an accelerator wants enough to fill it, and no more than it holds."""
-    return stage.chunk if platform == "cpu" else 64 * stage.chunk
+    return max((2**20 if platform == "cpu" else 2**26) // stage.cost.per_point // -(-stage.cost.turns // 2**16), 1)
 
 
 def host_device(dtype: np.dtype) -> Any:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxfit.problem import Data, Estimate, Fields
+from jaxfit.contract import Data, Fields
+from jaxfit.layout.flat import Estimate
 
 
 def solve_lazy(data: Data, solve: Callable[[Data], Estimate]) -> Estimate:

@@ -9,9 +9,9 @@ import threading
 
 import numpy as np
 
+from jaxfit.contract import Data, Fields
 from jaxfit.layout import memory
 from jaxfit.numerics.floats import Array
-from jaxfit.problem import Data, Fields
 
 ALIGNMENT = 64
 LARGEST_KEPT_BUFFER = 2**24

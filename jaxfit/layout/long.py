@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxfit.contract import RETRY, Fields, Form, Method, Problem, Stage, Summary
+from jaxfit.layout.flat import flat
 from jaxfit.layout.in_place import chunk_for
 from jaxfit.layout.job import Job, padded, power_of_two_in
 from jaxfit.layout.loading import load_dataset, release
 from jaxfit.layout.results import Packed, pack_single
 from jaxfit.layout.series import Run, Series
 from jaxfit.numerics.floats import Array
-from jaxfit.problem import RETRY, Fields, Form, Method, Problem, Stage, Summary
 
 GRAIN = 2048
 SITES, SITE_LENGTH = 32, 64
@@ -21,7 +22,7 @@ SITES, SITE_LENGTH = 32, 64
 def _survey(form: Form, summary: Summary, trial: bool, method: Method, key: Array, fields: Fields) -> tuple:
     sample = Problem.of(fields, key, form)
     frame = summary.frame(sample)
-    hard = trial and summary.finish(method, form, frame, summary.sums(sample, frame))["status"] == RETRY
+    hard = trial and flat(summary.finish(method, form, frame, summary.sums(sample, frame)))["status"] == RETRY
     return frame, sample.count, hard
 
 
@@ -34,7 +35,7 @@ def _add(form: Form, summary: Summary, method: Method, key: Array, left: Any, ri
 
 
 def _finish(form: Form, summary: Summary, method: Method, key: Array, frame: Any, sums: Any) -> Packed:
-    return pack_single(summary.finish(method, form, frame, sums))
+    return pack_single(flat(summary.finish(method, form, frame, sums)))
 
 
 def survey(job: Job, summary: Summary, fields: Fields, trial: bool = False) -> tuple[Any, bool]:

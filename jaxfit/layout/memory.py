@@ -4,7 +4,8 @@ import math
 
 import jax
 
-from jaxfit.problem import Data, Grouping, Method
+from jaxfit.contract import Data, Grouping, Method
+from jaxfit.layout.flat import flat
 
 SURELY_FITS = 2**28
 ONE_DATASET = "Solving one dataset of this size with this method"
@@ -29,7 +30,10 @@ def require(size: int, purpose: str, remedy: str = "Fit fewer points or features
 def require_room_for_results(data: Data, method: Method, grouping: Grouping | None, window: int | None) -> None:
     per_series = data.n if window else 1 if grouping is None else grouping.size
     count = math.prod(data.batch) * per_series
-    parts = method.result_bytes(data.form, window or data.n // per_series, data.dtype.itemsize)
+    parts = {
+        name: v.size * v.dtype.itemsize
+        for name, v in flat(method.shapes(data.form, window or data.n // per_series, data.dtype)).items()
+    }
     size = count * sum(parts.values())
     if size > SURELY_FITS and _stay_here(data):
         largest = max(parts, key=parts.__getitem__)

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfit.layout.flat import PER_POINT_RESULTS, Estimate, blank_failure
 from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array, same_width_int
-from jaxfit.problem import PER_POINT_RESULTS, Estimate, blank_failure
 from jaxfit.status import Status
 
 

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import RETRY, Fields, Form, Grouping, Method, Problem, Refinement, Summary
+from jaxfit.layout.flat import Estimate, flat, typed
 from jaxfit.layout.job import Job, full_pieces, padded
 from jaxfit.layout.loading import load_dataset
 from jaxfit.layout.long import survey
@@ -15,7 +17,6 @@ from jaxfit.layout.results import Packed, Results, pack
 from jaxfit.layout.series import Run, Series
 from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array
-from jaxfit.problem import RETRY, Estimate, Fields, Form, Grouping, Method, Problem, Refinement, Summary
 
 BLOCK = 4096
 """Rows scattered at a time, so that their sums stay in cache."""
@@ -59,7 +60,7 @@ def scatter_stages(job: Job, summaries: list[Summary], fields: Fields, grouping:
 
 
 def _reframe(form: Form, summary: Refinement, method: Method, key: Array, estimates: Estimate) -> Any:
-    return jax.vmap(summary.reframe)(estimates)
+    return jax.vmap(summary.reframe)(typed(estimates))
 
 
 def _scatter(
@@ -89,6 +90,6 @@ def _finish(
         shapes, tree = jax.tree.flatten(summary.sums(Problem.of(like, key, form), frame))
         parts = jnp.split(row, np.cumsum([shape.size for shape in shapes]))[:-1]
         leaves = [part.reshape(shape.shape).astype(shape.dtype) for part, shape in zip(parts, shapes, strict=True)]
-        return summary.finish(method, form, frame, jax.tree.unflatten(tree, leaves))
+        return flat(summary.finish(method, form, frame, jax.tree.unflatten(tree, leaves)))
 
     return pack(jax.vmap(finish, (0 if own_frames else None, 0))(frames, table))

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfit.contract import Fields, Form, Problem
 from jaxfit.layout.in_place import Memory, Stretch, copied
 from jaxfit.layout.job import even_pieces
 from jaxfit.numerics.floats import Array
-from jaxfit.problem import Fields, Form, Problem
 
 
 @jax.tree_util.register_dataclass

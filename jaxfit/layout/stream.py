@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxfit.contract import Data, Fields, Stage
+from jaxfit.layout.flat import Estimate
 from jaxfit.layout.job import Job
 from jaxfit.layout.long import accumulate, finish, survey
-from jaxfit.problem import Data, Estimate, Fields, Stage
 
 BUFFERED_VALUES = 2**20
 """Short chunks are gathered to this size, so that their lengths neither compile nor slow anything."""

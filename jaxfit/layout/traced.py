@@ -10,24 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import RETRY, Data, Fields, Form, Grouping, Method, Problem
 from jaxfit.layout.compiling import call_traceable, usual_promotion
 from jaxfit.layout.devices import Placement, placed, placement_of
+from jaxfit.layout.flat import PER_POINT_RESULTS, Estimate, blank_failure, flat, typed
 from jaxfit.layout.grouping import Bucket, buckets, places_in_group
 from jaxfit.layout.job import chunk_points
 from jaxfit.numerics.control import only_if, take
 from jaxfit.numerics.floats import Array
-from jaxfit.problem import (
-    PER_POINT_RESULTS,
-    RETRY,
-    Data,
-    Estimate,
-    Fields,
-    Form,
-    Grouping,
-    Method,
-    Problem,
-    blank_failure,
-)
 from jaxfit.status import Status
 
 
@@ -126,9 +116,14 @@ def _solve_groups(solve: Callable, series: Fields, arrangement: list[Bucket], ch
 @usual_promotion()
 def _solve(method: Method, problem: Problem) -> Estimate:
     first, *later = (stage for stage in method.stages(problem.form, len(problem)) if not stage.shortcut)
-    estimate = first.solve(method, problem)
+    estimate = flat(first.solve(method, problem))
     for stage in later:
-        estimate = only_if(estimate["status"] == RETRY, partial(stage.solve, method), problem, estimate)
+        estimate = only_if(
+            estimate["status"] == RETRY,
+            partial(lambda stage, p: flat(stage.solve(method, p)), stage),
+            problem,
+            estimate,
+        )
     return blank_failure(estimate)
 
 
@@ -151,7 +146,7 @@ def _solve_jvp(primals: tuple[Method, Problem], tangents: tuple) -> tuple[Estima
     def restated(method: Method, problem: Problem) -> Estimate:
         method = jax.tree.map(partial(gate, solved), method)
         problem = Problem(jax.tree.map(partial(gate, usable), problem.fields), problem.key, problem.form)
-        estimate = solution | method.differentiable(problem, solution)
+        estimate = solution | flat(method.differentiable(problem, typed(solution)))
         # The solver's coefficients are the more precise; the restatement lends them its derivatives.
         for name in ("coef", "intercept"):
             change = estimate[name] - lax.stop_gradient(estimate[name])

@@ -15,14 +15,15 @@ import numpy as np
 from jax import lax
 from numpy.lib.stride_tricks import sliding_window_view
 
+from jaxfit.contract import RETRY, Data, Fields, Form, Grouping, Method, Problem, Stage, Summary
 from jaxfit.layout.dense import solve_dense
+from jaxfit.layout.flat import Estimate, flat
 from jaxfit.layout.grouping import places_in_group
 from jaxfit.layout.job import Job, ladder, padded
 from jaxfit.layout.loading import Rows, load_dataset
 from jaxfit.layout.results import Packed, Results, pack
 from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array
-from jaxfit.problem import RETRY, Data, Estimate, Fields, Form, Grouping, Method, Problem, Stage, Summary
 from jaxfit.status import Status
 
 
@@ -37,9 +38,9 @@ def solve_windows(job: Job, data: Data, grouping: Grouping | None, window: int) 
     for name, values in data.fields.items():
         ordered = np.broadcast_to(values, data.batch + values.shape[rank:])[(*[slice(None)] * rank, order)]
         series[name] = ordered.reshape(count * data.n, *values.shape[rank + 1 :])
-    flat = _solve_series(job, series, window, (np.arange(count)[:, None] * data.n + short).ravel())
+    arrays = _solve_series(job, series, window, (np.arange(count)[:, None] * data.n + short).ravel())
     back = slice(None) if grouping is None else np.argsort(order)  # type: ignore[arg-type]
-    shaped = {name: values.reshape(count, data.n, *values.shape[1:])[:, back] for name, values in flat.items()}
+    shaped = {name: values.reshape(count, data.n, *values.shape[1:])[:, back] for name, values in arrays.items()}
     return {name: values.reshape(data.batch + values.shape[1:]) for name, values in shaped.items()}
 
 
@@ -118,7 +119,7 @@ def _scan_blocks(
     reach = jnp.maximum(window - 1 - places[:, 0], 0)
 
     def finish(frame: Any, sums: Any) -> Estimate:
-        return summary.finish(method, form, frame, sums)
+        return flat(summary.finish(method, form, frame, sums))
 
     estimates = jax.vmap(jax.vmap(finish), (None, 0))(frames, add(take(ends, reach), beginnings))
     if not summary.self_checking:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jaxfit.contract import RETRY, Cost, Estimate, Form, Method, Output, Problem, Stage, first_failure, static
 from jaxfit.methods.stepping.closures import opened
 from jaxfit.methods.stepping.landscape import MOST_WHITENED, Landscape
 from jaxfit.methods.stepping.loop import State, descend
@@ -15,7 +16,6 @@ from jaxfit.methods.stepping.objective import Batch, OwnFunction
 from jaxfit.methods.stepping.optimizers import Optimizer
 from jaxfit.model import Line, mse, mse_grad
 from jaxfit.numerics.floats import Array
-from jaxfit.problem import RETRY, Estimate, Form, Method, Problem, Stage, first_failure, static
 from jaxfit.status import Status
 
 MOST_STEPS = 2**31 - 1
@@ -130,16 +130,18 @@ class Descent(Method):
         line, loss, grad = Line(shaped(form.terms), shaped()), self.loss, self.grad
         if loss is not None:
             sizes = sorted({*lengths, *(min(self.batch_size or n, n) for n in lengths)})
-            features = () if form.flat_x and form.degree == 1 else (form.terms,)
+            features = () if form.design.flat_x and form.degree == 1 else (form.terms,)
             batches = [Batch(shaped(n, *features), shaped(n), shaped(n)) for n in sizes]
             loss = loss.traced(line, batches, is_gradient=False)
             grad = grad.traced(line, batches, is_gradient=True) if grad else loss.own_derivative(line, batches)
         return replace(self, optimizer=self.optimizer and self.optimizer.examined(line), loss=loss, grad=grad)
 
-    def result_bytes(self, form: Form, n: int, itemsize: int) -> dict[str, int]:
-        has_errors = self.loss is None and form.terms <= MOST_WHITENED
-        usual = super().result_bytes(form, n, itemsize) if has_errors else {"coefficients": form.terms * itemsize}
-        return usual | {"history": self.history * itemsize}
+    def outputs(self, form: Form) -> dict[str, Output]:
+        history = {"history": Output((self.history,), shows_failure=True)} if self.history else {}
+        return {"steps": Output(kind=int)} | history
+
+    def gives_errors(self, form: Form, n: int) -> bool:
+        return self.loss is None and form.terms <= MOST_WHITENED
 
     @property
     def tolerates_padding(self) -> bool:
@@ -152,28 +154,27 @@ class Descent(Method):
         known_start = self.init is not None and isinstance(self.init.intercept, np.ndarray)
         if self.init is not None and known_start and not form.intercept and self.init.intercept != 0:
             raise ValueError("With intercept=False, the intercept of init must be 0")
-        # A chunk cannot be interrupted, so many steps make it smaller; so does a long history.
-        steps = 0 if isinstance(self.steps, jax.Array) else int(self.steps)
-        chunk = max(min(2**31 // max(steps, 2**16) // form.terms, 2**23 * n // (self.history + 1)), 1)
+        steps = 1 if isinstance(self.steps, jax.Array) else max(int(self.steps), 1)
+        cost = Cost(per_point=32 * form.terms, per_dataset=self.history, turns=steps)
         if all(function.takes_weights for function in self.own_functions):
-            return (Stage(_solve, chunk),)
+            return (Stage(_solve, cost),)
         if form.weighting:
             raise ValueError("With weights or sigma, loss and grad need a fourth argument: (line, x, y, weights)")
-        return Stage(_solve_complete, chunk), Stage(_solve_with_gaps, chunk)
+        return Stage(_solve_complete, cost), Stage(_solve_with_gaps, cost)
 
 
 def _solve_complete(method: Descent, problem: Problem) -> Estimate:
     """For functions that take no weights, and so cannot skip a point."""
     complete = problem.present.all()
     estimate = _solve(method, problem.keeping(complete))
-    return estimate | {"status": jnp.where(complete, estimate["status"], RETRY)}
+    return estimate._replace(status=jnp.where(complete, estimate.status, RETRY))
 
 
 def _solve_with_gaps(method: Descent, problem: Problem) -> Estimate:
     if all(function.can_skip_points for function in method.own_functions):
         return _solve(method, problem, pointwise=True)
     refused = _solve(method, problem.keeping(jnp.asarray(False)))
-    return refused | {"status": first_failure((jnp.asarray(True), Status.INVALID_DATA)), "n_obs": problem.count}
+    return refused._replace(status=first_failure((jnp.asarray(True), Status.INVALID_DATA)), n_obs=problem.count)
 
 
 def _solve(method: Descent, problem: Problem, pointwise: bool = False) -> Estimate:
@@ -184,7 +185,7 @@ def _solve(method: Descent, problem: Problem, pointwise: bool = False) -> Estima
     stopped_short = ~state.converged & (method.tol is not None)
     status = first_failure((diverged, Status.DIVERGED), (stopped_short, Status.NOT_CONVERGED))
     extra = {"steps": state.step} | ({"history": state.history} if method.history else {})
-    return land.estimate(state.line, status=jnp.where(land.status != 0, land.status, status), **extra)
+    return land.estimate(state.line, jnp.where(land.status != 0, land.status, status)).with_extras(**extra)
 
 
 def _has_diverged(method: Descent, land: Landscape, start: Line, halfway: Line, end: State) -> Array:

@@ -7,10 +7,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import (
+    RETRY,
+    Cost,
+    Errors,
+    Estimate,
+    Form,
+    Method,
+    Output,
+    Problem,
+    Stage,
+    first_failure,
+    with_shortcut,
+)
 from jaxfit.methods.search.geometry import Cloud, Graph
 from jaxfit.methods.shared.basis import Basis, mean_point
-from jaxfit.methods.shared.regression import Errors, regress, with_constant
-from jaxfit.methods.shared.residuals import NORMAL_MAD, as_line, as_vector, robust_estimate, sandwich
+from jaxfit.methods.shared.regression import regress, with_constant
+from jaxfit.methods.shared.residuals import NORMAL_MAD, as_line, as_vector, robust_estimate, robust_outputs, sandwich
 from jaxfit.methods.shared.tied_scale import MEstimate, allowing_for_ties
 from jaxfit.model import Line, predict
 from jaxfit.numerics.control import choose
@@ -18,7 +31,6 @@ from jaxfit.numerics.floats import Array, epsilon, safe_sqrt
 from jaxfit.numerics.implicit import as_root_of
 from jaxfit.numerics.selection import array_probe, select
 from jaxfit.numerics.sums import moments, product, sum_each
-from jaxfit.problem import RETRY, Estimate, Form, Method, Problem, Stage, first_failure, with_shortcut
 from jaxfit.status import Status
 
 MOST_STEPS = 2000
@@ -46,10 +58,13 @@ class Huber(Method):
         self._require("k", lambda k: 0 < k < np.inf, "a positive number")
 
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
-        return with_shortcut(_solve, 2**15 // form.unknowns)
+        return with_shortcut(_solve, Cost(per_point=32 * form.unknowns))
+
+    def outputs(self, form: Form) -> dict[str, Output]:
+        return robust_outputs(form, form.unknowns + 1)
 
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
-        setting, intercept, solution = Setting(problem), problem.form.intercept, estimate["solution"]
+        setting, intercept, solution = Setting(problem), problem.form.intercept, estimate.extras["solution"]
         sizes = lax.stop_gradient(jnp.abs(setting.residuals(as_line(solution[:-1], intercept))))
         _, lower, upper = _median_size(setting, sizes, solution[-1] * NORMAL_MAD)
         # The nearest, not the equal: the compiler may round `sizes` differently each time it is used.
@@ -60,10 +75,10 @@ class Huber(Method):
             residuals, scale = setting.residuals(as_line(unknowns[:-1], intercept)), unknowns[-1]
             pulls = setting.roots * jnp.clip(residuals, -self.k * scale, self.k * scale)
             held = scale - jnp.abs(residuals[middle]).mean() / NORMAL_MAD * (solution[-1] > setting.floor(solution))
-            held = jnp.where(estimate["tied"], scale - solution[-1], held)
+            held = jnp.where(estimate.extras["tied"], scale - solution[-1], held)
             return jnp.append(product(pulls, with_constant(setting.features, intercept)), held)
 
-        return _finish(self, setting, as_root_of(equations, solution), estimate["tied"], estimate["status"])
+        return _finish(self, setting, as_root_of(equations, solution), estimate.extras["tied"], estimate.status)
 
 
 class Setting:
@@ -184,6 +199,6 @@ def _finish(method: Huber, setting: Setting, solution: Array, tied: Array, statu
         _, covariance = sandwich(problem, design, jnp.clip(standard, -method.k, method.k), pull_slopes)
         errors = choose(tied & ~exact, Errors.from_covariance(covariance, form.intercept), errors)
     scale = jnp.where(exact, 0, scale)
-    return robust_estimate(
-        problem, setting.basis, line, errors, scale, status, solution=solution, tied=jnp.asarray(tied)
+    return robust_estimate(problem, setting.basis, line, errors, scale, status).with_extras(
+        solution=solution, tied=jnp.asarray(tied)
     )

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import Cost, Errors, Estimate, Form, Method, Problem, Stage, Summary, static
 from jaxfit.methods.shared.basis import Basis
-from jaxfit.methods.shared.regression import Errors, explained, regress, scatter
+from jaxfit.methods.shared.regression import explained, regress, scatter
 from jaxfit.methods.shared.sampling import order_in_time
 from jaxfit.methods.squares import wide
 from jaxfit.methods.squares.exact_sums import ExactSums
@@ -17,9 +18,8 @@ from jaxfit.methods.squares.triangle import Triangle
 from jaxfit.methods.squares.whitened_sums import WhitenedSums
 from jaxfit.model import Line, predict
 from jaxfit.numerics.floats import Array, epsilon
-from jaxfit.numerics.polynomial import expand, shift_matrix
+from jaxfit.numerics.polynomial import shift_matrix
 from jaxfit.numerics.sums import FEW_COLUMNS, cross, moments, product
-from jaxfit.problem import Estimate, Form, Method, Problem, Stage, Summary, static
 
 MANY_POINTS = 4096
 """With fewer, the most careful sums are quick enough to go straight to."""
@@ -67,22 +67,20 @@ class LeastSquares(Method):
             )
         return _stages(form, self.cov == "classic", n >= MANY_POINTS)
 
-    def result_bytes(self, form: Form, n: int, itemsize: int) -> dict[str, int]:
-        if wide.is_wide(form, n):
-            return {"coefficients": 3 * form.terms * itemsize}
-        return super().result_bytes(form, n, itemsize)
+    def gives_errors(self, form: Form, n: int) -> bool:
+        return not wide.is_wide(form, n)
 
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
         if wide.is_wide(problem.form, len(problem)):
             return wide.solve_by_qr(self, problem)
         form, ridge = problem.form, jnp.asarray(self.ridge, problem.y.dtype)
-        basis, _ = Basis.around(problem, estimate["origin"], estimate["level"]).whitened(problem)
+        basis, _ = Basis.around(problem, estimate.origin, estimate.level).whitened(problem)
         # Whitening would blow up a direction that only the penalty determines.
         x_unit = jnp.where((ridge > 0) & ~jnp.isfinite(basis.x_unit**-2), 1, basis.x_unit)
         basis = basis._replace(
             x_unit=x_unit, mix=jnp.where(ridge > 0, jnp.eye(form.terms, dtype=ridge.dtype), basis.mix)
         )
-        to_coef = basis.mix / expand(basis.x_unit, form.degree)[:, None] / basis.weight_unit
+        to_coef = basis.mix / form.design.columns(basis.x_unit)[:, None] / basis.weight_unit
         if form.degree > 1:
             to_coef = product(shift_matrix(basis.origin, form.degree), to_coef)
         penalty = cross(to_coef, to_coef)
@@ -99,7 +97,7 @@ class LeastSquares(Method):
             errors = self._sandwich(problem, fit.errors, features, residuals - predict(fit.line, features), weights)
         line = Line(pilot.coef + fit.line.coef, pilot.intercept + fit.line.intercept)
         r2 = explained(fit.rss, fit.tss)
-        return basis.estimate(problem, line, errors, scale=scale, r2=r2, status=estimate["status"])
+        return basis.estimate(problem, line, errors, scale=scale, r2=r2, status=estimate.status)
 
     def _sandwich(self, problem: Problem, errors: Errors, features: Array, residuals: Array, weights: Array) -> Errors:
         rows = errors.whiten(features, problem.form.intercept)
@@ -120,21 +118,24 @@ class LeastSquares(Method):
 @functools.lru_cache
 def _stages(form: Form, classic: bool, many_points: bool) -> tuple[Stage, ...]:
     """Robust errors need the residuals, which no summary holds."""
-    chunks: dict[Summary, int] = {
-        FloatSums(): 2**20 // form.terms if form.terms <= FEW_COLUMNS else 2**19 // form.terms
-    }
+    floats: dict[Summary, int] = {}
     if form.shared_design and form.terms > 1 and classic:
-        chunks = {CompleteSums(): 2**19} | chunks
+        floats[CompleteSums()] = 2
+    floats[FloatSums()] = form.terms if form.terms <= FEW_COLUMNS else 2 * form.terms
     if form.terms == 1:
-        chunks[ResidualSums()] = 2**18
+        floats[ResidualSums()] = 4
     elif many_points and form.terms <= MOST_FROM_A_SAMPLE:
-        chunks[WhitenedSums()] = 2**19 // form.terms
-    chunks[ExactSums() if form.terms <= MANY_TERMS else Triangle()] = careful = 2**17 // form.unknowns
-    if form.terms > MANY_TERMS:  # or the summaries of the chunks would be far larger than their points
-        chunks = {summary: max(chunk, 4 * form.terms) for summary, chunk in chunks.items()}
-    if not classic:
-        return tuple(Stage(FromSummary(summary), careful) for summary in chunks)
-    return tuple(Stage(FromSummary(summary), chunk, summary) for summary, chunk in chunks.items())
+        floats[WhitenedSums()] = 2 * form.terms
+    floats[ExactSums() if form.terms <= MANY_TERMS else Triangle()] = careful = 8 * form.unknowns
+    return tuple(
+        Stage(
+            FromSummary(summary),
+            Cost(per_point if classic else careful),
+            summary if classic else None,
+            needs_float64=form.terms == 1 and summary == FloatSums(),
+        )
+        for summary, per_point in floats.items()
+    )
 
 
 @dataclass(frozen=True)
@@ -146,8 +147,7 @@ class FromSummary:
         estimate = self.summary.finish(method, problem.form, frame, self.summary.sums(problem, frame))
         if method.cov == "classic":
             return estimate
-        robust = method.differentiable(problem, estimate)
-        return estimate | {name: robust[name] for name in Errors._fields}
+        return estimate._replace(errors=method.differentiable(problem, estimate).errors)
 
 
 def _bartlett(scores: Array, order: Array, lags: Array) -> Array:

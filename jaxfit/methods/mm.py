@@ -5,17 +5,17 @@ from functools import partial
 
 import jax.numpy as jnp
 
+from jaxfit.contract import RETRY, Cost, Errors, Estimate, Form, Method, Output, Problem, Stage, with_shortcut
 from jaxfit.methods.search.geometry import Cloud, Graph, blur
 from jaxfit.methods.search.least_scale import S_TUNING, closeness, least_scale, refine
 from jaxfit.methods.search.rare import exchange_lone_points
 from jaxfit.methods.search.scene import Scene, check_terms
-from jaxfit.methods.shared.regression import Errors, with_constant
-from jaxfit.methods.shared.residuals import as_line, as_vector, robust_estimate, sandwich
+from jaxfit.methods.shared.regression import with_constant
+from jaxfit.methods.shared.residuals import as_line, as_vector, robust_estimate, robust_outputs, sandwich
 from jaxfit.methods.shared.tied_scale import MEstimate, allowing_for_ties
 from jaxfit.numerics.floats import Array
 from jaxfit.numerics.implicit import as_root_of
 from jaxfit.numerics.sums import product
-from jaxfit.problem import RETRY, Estimate, Form, Method, Problem, Stage, with_shortcut
 from jaxfit.status import Status
 
 M_TUNING = 4.685061
@@ -42,12 +42,15 @@ class MM(Method):
 
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
         check_terms("MM", form)
-        return with_shortcut(_solve, max(min(2**13, 64 * n) // form.terms**2, 1))
+        return with_shortcut(_solve, Cost(per_point=128 * form.terms**2, per_dataset=2**14 * form.terms**2))
+
+    def outputs(self, form: Form) -> dict[str, Output]:
+        return robust_outputs(form, 2 * form.unknowns + 1)
 
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
-        scene, k, exact = Scene(problem), problem.form.unknowns, estimate["scale"] == 0
+        scene, k, exact = Scene(problem), problem.form.unknowns, estimate.scale == 0
         design, response = _standardised(scene)
-        solution, held = estimate["solution"], exact | estimate["tied"]
+        solution, held = estimate.extras["solution"], exact | estimate.extras["tied"]
 
         def equations(unknowns: Array) -> Array:
             start, final = (response - product(design, unknowns[i : i + k]) for i in (0, k))
@@ -58,7 +61,7 @@ class MM(Method):
             of_scale = jnp.where(held, unknowns[-1] - solution[-1], loss * solution[-1])
             return jnp.concatenate([of_start, of_final, of_scale[None]])
 
-        return _finish(scene, as_root_of(equations, solution), exact, estimate["tied"], estimate["status"])
+        return _finish(scene, as_root_of(equations, solution), exact, estimate.extras["tied"], estimate.status)
 
 
 def _standardised(scene: Scene) -> tuple[Array, Array]:
@@ -120,4 +123,4 @@ def _finish(scene: Scene, solution: Array, exact: Array, tied: Array, status: Ar
     errors = Errors.from_covariance(jnp.where(exact, bread, covariance), problem.form.intercept)
 
     line, scale = as_line(solution[k:-1], problem.form.intercept), jnp.where(exact, 0, scale)
-    return robust_estimate(problem, scene.basis, line, errors, scale, status, solution=solution, tied=tied)
+    return robust_estimate(problem, scene.basis, line, errors, scale, status).with_extras(solution=solution, tied=tied)

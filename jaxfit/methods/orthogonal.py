@@ -6,14 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import Cost, Errors, Estimate, Form, Method, Output, Problem, Stage, first_failure
 from jaxfit.methods.search.geometry import Cloud, principal_axes, unit
 from jaxfit.methods.shared.basis import Basis, mean_point, rounding_of_x
-from jaxfit.methods.shared.regression import Errors, explained, scatter
+from jaxfit.methods.shared.regression import explained, scatter
 from jaxfit.model import Line
 from jaxfit.numerics.floats import epsilon
 from jaxfit.numerics.linalg import inverse_root, semidefinite_root, solve_with_root
 from jaxfit.numerics.sums import largest_size, moments, product
-from jaxfit.problem import Estimate, Form, Method, Problem, Stage, first_failure
 from jaxfit.status import Status
 
 
@@ -36,7 +36,11 @@ class Orthogonal(Method):
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
         if form.degree > 1:
             raise ValueError("Distance at right angles is defined for lines and planes only, not with degree above 1")
-        return (Stage(_solve, 2**17 // form.unknowns),)
+        return (Stage(_solve, Cost(per_point=8 * form.unknowns)),)
+
+    def outputs(self, form: Form) -> dict[str, Output]:
+        names = ("point", "normal", "direction") if form.terms == 1 else ("point", "normal")
+        return dict.fromkeys(names, Output((form.features + 1,)))
 
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
         return orthogonal_estimate(problem)
@@ -95,7 +99,9 @@ def orthogonal_estimate(problem: Problem) -> Estimate:
     estimate = basis.estimate(problem, line, errors, scale=scale, r2=r2, status=status)
 
     normal = normal.at[-1].set(jnp.where(vertical, normal[-1] - lax.stop_gradient(normal[-1]), normal[-1]))
-    estimate |= {name: jnp.where(vertical, np.nan, estimate[name]) for name in ("intercept", "level")}
-    estimate |= {"coef": jnp.where(vertical, np.inf, estimate["coef"]), "normal": normal}
-    estimate["point"] = jnp.append(basis.origin, basis.level) + centre * size
-    return estimate | {"direction": jnp.stack([normal[1], -normal[0]])} if form.terms == 1 else estimate
+    estimate = estimate._replace(
+        coef=jnp.where(vertical, np.inf, estimate.coef),
+        intercept=jnp.where(vertical, np.nan, estimate.intercept),
+        level=jnp.where(vertical, np.nan, estimate.level),
+    ).with_extras(normal=normal, point=jnp.append(basis.origin, basis.level) + centre * size)
+    return estimate.with_extras(direction=jnp.stack([normal[1], -normal[0]])) if form.terms == 1 else estimate

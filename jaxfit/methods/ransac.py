@@ -6,6 +6,20 @@ from functools import partial
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfit.contract import (
+    RETRY,
+    Cost,
+    Errors,
+    Estimate,
+    Form,
+    Method,
+    Output,
+    Problem,
+    Stage,
+    first_failure,
+    static,
+    with_shortcut,
+)
 from jaxfit.methods.least_squares import LeastSquares
 from jaxfit.methods.orthogonal import Orthogonal, orthogonal_estimate
 from jaxfit.methods.search import consensus
@@ -16,12 +30,11 @@ from jaxfit.methods.search.review import reviewed
 from jaxfit.methods.search.scene import Scene, check_terms, sample_size
 from jaxfit.methods.search.threshold import find_threshold
 from jaxfit.methods.search.widening import at_edge, for_crowded_edge, for_uneven_noise, say_of_edge
-from jaxfit.methods.shared.regression import Errors, explained, is_determined, is_sound, scatter
+from jaxfit.methods.shared.regression import explained, is_determined, is_sound, scatter
 from jaxfit.model import Line
 from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array, epsilon
 from jaxfit.numerics.sums import count_of, product
-from jaxfit.problem import RETRY, Estimate, Form, Method, Problem, Stage, first_failure, static, with_shortcut
 from jaxfit.status import Status
 
 
@@ -59,23 +72,30 @@ class Ransac(Method):
         check_terms("Ransac", form)
         if self.distance == "orthogonal":
             Orthogonal().stages(form, n)
-        chunk = 2**15 if self.threshold is not None else 2**13
-        stages = with_shortcut(_solve, max(min(chunk, 256 * n) // form.terms**2, 1))
+        scored = consensus.ROUND * form.terms**2
+        cost = Cost(per_point=scored if self.threshold is not None else 4 * scored, per_dataset=128 * scored)
+        stages = with_shortcut(_solve, cost)
         return stages if self.threshold is None or n > sample_size(form) else stages[1:]
 
-    def result_bytes(self, form: Form, n: int, itemsize: int) -> dict[str, int]:
-        return super().result_bytes(form, n, itemsize) | {"inliers": n}
+    def outputs(self, form: Form) -> dict[str, Output]:
+        geometry = Orthogonal().outputs(form) if self.distance == "orthogonal" else {}
+        return geometry | {
+            "inliers": Output(kind=bool, per_point=True),
+            "n_fitted": Output(kind=int),
+            "threshold": Output(),
+            "widening": Output(),
+        }
 
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
         """The inliers stay the same under a small change, so this is the derivative of the fit to them."""
-        inliers = problem.keeping(estimate["inliers"])
+        inliers = problem.keeping(estimate.per_point["inliers"])
         plain = (Orthogonal() if self.distance == "orthogonal" else LeastSquares()).differentiable(inliers, estimate)
-        return self._widened(inliers, plain, estimate["widening"]) | {"n_obs": estimate["n_obs"]}
+        return self._widened(inliers, plain, estimate.extras["widening"])._replace(n_obs=estimate.n_obs)
 
     def _widened(self, inliers: Problem, estimate: Estimate, factor: Array) -> Estimate:
         if self.threshold is None:  # the band was made wide enough for the loudest noise
             factor *= for_uneven_noise(inliers, estimate)
-        return estimate | {name: estimate[name] * factor for name in Errors._fields}
+        return estimate._replace(errors=Errors(*(part * factor for part in estimate.errors)))
 
 
 def _solve(method: Ransac, problem: Problem, thorough: bool) -> Estimate:
@@ -117,22 +137,21 @@ def _solve(method: Ransac, problem: Problem, thorough: bool) -> Estimate:
     else:
         estimate = orthogonal_estimate(problem.keeping(inliers))
 
-    fitted = estimate["n_obs"]
+    fitted = estimate.n_obs
     widening = for_crowded_edge(count_of(edge).astype(threshold.dtype) / fitted.astype(threshold.dtype))
     if method.threshold is None:
         widening = jnp.fmax(widening, for_crowded_edge(say_of_edge(problem, estimate, inliers, edge)))
     outcome = first_failure(
-        ((fitted <= shape.sample_size) | (estimate["status"] != 0), Status.NO_CONSENSUS),
+        ((fitted <= shape.sample_size) | (estimate.status != 0), Status.NO_CONSENSUS),
         (wanted > method.max_hypotheses, Status.NOT_CONVERGED),
     )
-    return method._widened(problem.keeping(inliers), estimate, widening) | {
-        "status": jnp.where(unusual & (not thorough), RETRY, jnp.where(status == 0, outcome, status)),
-        "n_obs": problem.count,
-        "n_fitted": fitted,
-        "inliers": inliers,
-        "threshold": threshold * scene.basis.y_unit if method.threshold is None else method.threshold,
-        "widening": widening,
-    }
+    estimate = method._widened(problem.keeping(inliers), estimate, widening)._replace(
+        status=jnp.where(unusual & (not thorough), RETRY, jnp.where(status == 0, outcome, status)),
+        n_obs=problem.count,
+        per_point={"inliers": inliers},
+    )
+    threshold = threshold * scene.basis.y_unit if method.threshold is None else method.threshold
+    return estimate.with_extras(n_fitted=fitted, threshold=threshold, widening=widening)
 
 
 def _vertical_estimate(shape: Graph, scene: Scene, flat: Flat, inliers: Array) -> Estimate:
@@ -149,4 +168,4 @@ def _vertical_estimate(shape: Graph, scene: Scene, flat: Flat, inliers: Array) -
     )
     status = first_failure((~sound, Status.NO_CONSENSUS))
     estimate = basis.estimate(problem, line, errors, scale=scale, r2=explained(fit.rss, fit.tss), status=status)
-    return estimate | {"n_obs": sums.count.astype(int)}
+    return estimate._replace(n_obs=sums.count.astype(int))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import Cost, Estimate, Form, Method, Output, Problem, Stage, static
 from jaxfit.methods.scan.contrast import best_band
 from jaxfit.methods.scan.growth import Growth, Segment, beside, deviation, grow, members_of
 from jaxfit.methods.scan.seeds import Seeds, sow
@@ -18,7 +19,6 @@ from jaxfit.methods.search.scene import Scene
 from jaxfit.methods.shared.ties import distinct_share
 from jaxfit.numerics.control import choose, only_if, take
 from jaxfit.numerics.floats import Array
-from jaxfit.problem import Estimate, Form, Method, Problem, Stage, static
 
 SLENDERNESS = 6
 """A segment is at least this many thresholds long; anything stubbier is a blob."""
@@ -46,7 +46,15 @@ class Segments(Method):
         self._require("max_lines", lambda most: 1 <= most <= 10_000 and most % 1 == 0, "a whole number, 1 to 10,000")
 
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
-        return (Stage(_solve, min(2**13, 8 * n)),)
+        return (Stage(_solve, Cost(per_point=128, per_dataset=2**17)),)
+
+    def outputs(self, form: Form) -> dict[str, Output]:
+        vectors = Output((int(self.max_lines), form.features + 1))
+        return dict.fromkeys(("point", "direction", "start", "end"), vectors) | {
+            "count": Output(kind=int),
+            "labels": Output(kind=int, per_point=True),
+            "threshold": Output((int(self.max_lines),)),
+        }
 
 
 class State(NamedTuple):
@@ -184,6 +192,7 @@ def _solve(method: Segments, problem: Problem) -> Estimate:
         jnp.append(basis.origin, basis.level) + basis.y_unit * (points + distance * directions)
         for distance in (0, ends[:, :1], ends[:, 1:])
     )
-    shapes = {"point": point, "direction": directions, "start": start, "end": end}
-    status = jnp.zeros_like(last.count)
-    return shapes | {"status": status, "count": last.count, "labels": labels, "threshold": thresholds * basis.y_unit}
+    estimate = Estimate.of_no_curve(problem, jnp.zeros_like(last.count))._replace(per_point={"labels": labels})
+    return estimate.with_extras(
+        count=last.count, point=point, direction=directions, start=start, end=end, threshold=thresholds * basis.y_unit
+    )

@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import Cost, Errors, Estimate, Form, Method, Output, Problem, Stage, first_failure
 from jaxfit.methods.shared.basis import Basis
-from jaxfit.methods.shared.regression import Errors, assemble, explained
+from jaxfit.methods.shared.regression import assemble, explained
 from jaxfit.methods.shared.residuals import NORMAL_MAD
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon, pin
 from jaxfit.numerics.pair_slopes import FEW_POINTS, arranged, earlier_equals, slope_probe, slopes_between
 from jaxfit.numerics.selection import median, middle_pair, select
 from jaxfit.numerics.sums import moments, total
-from jaxfit.problem import Estimate, Form, Method, Problem, Stage, first_failure
 from jaxfit.status import Status
 
 
@@ -35,7 +35,10 @@ class TheilSen(Method):
             raise ValueError("TheilSen fits a straight line in one x, with an intercept. For other models use MM")
         if form.weighting == "sigma":
             raise ValueError("TheilSen uses only the order of the slopes, so sigma has no meaning for it. Try Huber")
-        return (Stage(type(self).solve, 2**18 // n if n <= FEW_POINTS else 2**13),)
+        return (Stage(type(self).solve, Cost(per_point=4 * n if n <= FEW_POINTS else 128)),)
+
+    def outputs(self, form: Form) -> dict[str, Output]:
+        return {"pvalue": Output()}
 
     def solve(self, problem: Problem) -> Estimate:
         return _solve(problem)
@@ -48,6 +51,9 @@ class TheilSen(Method):
 @dataclass(frozen=True)
 class SenInterval(TheilSen):
     level: float
+
+    def outputs(self, form: Form) -> dict[str, Output]:
+        return {"bounds": Output((2, 2))}
 
     def solve(self, problem: Problem) -> Estimate:
         return _solve_bounds(problem, self.level)
@@ -115,8 +121,9 @@ def _solve(problem: Problem) -> Estimate:
     basis = Basis.around(problem, origin, line.intercept)
     spread = moments(basis.features(problem), basis.response(problem), None, problem.present).centred().yy
     r2 = explained(total(jnp.where(problem.present, residuals / basis.y_unit, 0) ** 2), spread)
-    others = {"n_obs": pairs.n, "scale": scale, "r2": r2, "pvalue": pairs.mann_kendall_pvalue()}
-    return assemble(problem.form, origin, line, Errors.unknown(line.coef), status=pairs.status, **others)
+    errors = Errors.unknown(line.coef)
+    estimate = assemble(problem.form, origin, line, errors, status=pairs.status, n_obs=pairs.n, scale=scale, r2=r2)
+    return estimate.with_extras(pvalue=pairs.mann_kendall_pvalue())
 
 
 def _solve_bounds(problem: Problem, level: float) -> Estimate:
@@ -129,4 +136,6 @@ def _solve_bounds(problem: Problem, level: float) -> Estimate:
         return select(pairs.probe, jnp.clip(rank, 1, pairs.count), pairs.count, pairs.guess, pairs.spread)[0]
 
     slopes = jnp.where((reach == reach) & (pairs.n > 2), lax.map(slope_of, ranks), np.nan)
-    return {"status": pairs.status, "bounds": jnp.stack([jnp.full_like(slopes, np.nan), slopes])}
+    return Estimate.of_no_curve(problem, pairs.status).with_extras(
+        bounds=jnp.stack([jnp.full_like(slopes, np.nan), slopes])
+    )

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import Cost, Estimate, Form, Method, Output, Problem, Stage, first_failure
 from jaxfit.methods.shared.basis import Basis, mean_point
 from jaxfit.methods.shared.regression import explained, is_sound, regress, scatter
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon, pin, power_of_two_above
 from jaxfit.numerics.implicit import as_root_of
 from jaxfit.numerics.sums import moments, sum_each
-from jaxfit.problem import Estimate, Form, Method, Problem, Stage, first_failure
 from jaxfit.status import Status
 
 _NEAR_AXIS = np.array([2e-4, 3e-3, 0.025])
@@ -58,11 +58,14 @@ class York(Method):
             )
         if form.weighting != "sigma":
             raise ValueError("York needs the error bars of y: pass sigma= to fit")
-        return (Stage(_solve, 2**15),)
+        return (Stage(_solve, Cost(per_point=len(ANGLES))),)
+
+    def outputs(self, form: Form) -> dict[str, Output]:
+        return {"solution": Output()}
 
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
         points = Ellipses(problem)
-        angle = as_root_of(lambda angle: points.profile(*_turn(angle[0]))[1][None], estimate["solution"][None])
+        angle = as_root_of(lambda angle: points.profile(*_turn(angle[0]))[1][None], estimate.extras["solution"][None])
         return points.estimate(angle[0])
 
 
@@ -137,7 +140,7 @@ class Ellipses:
         )
         scale = scatter(chi2, problem.count - form.unknowns) / self.error_unit
         estimate = self.basis.estimate(problem, line, errors, scale=scale, r2=explained(chi2, tss), status=status)
-        return estimate | {"scale": scale, "solution": angle}
+        return estimate._replace(scale=scale).with_extras(solution=angle)
 
 
 class Bracket(NamedTuple):
@@ -182,5 +185,5 @@ def _solve(method: York, problem: Problem) -> Estimate:
     estimate = points.estimate(angle)
     # The scan's sums cancel, so its minimum is only known to a share of its typical value.
     missed = chi2 > 1.01 * scan.min() + epsilon(chi2) ** 0.5 * scan[len(scan) // 4]
-    status = estimate["status"]
-    return estimate | {"status": jnp.where((status == 0) & missed, int(Status.NOT_CONVERGED), status)}
+    status = estimate.status
+    return estimate._replace(status=jnp.where((status == 0) & missed, int(Status.NOT_CONVERGED), status))

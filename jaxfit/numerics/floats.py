@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-Array: TypeAlias = Any
+Array: TypeAlias = jax.Array | np.ndarray
 """A NumPy array, a JAX array or a tracer."""
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jaxfit.problem import Fields, Form
+from jaxfit.contract import Fields, Form
 from jaxfit.status import FitError, Status
 
 MOST_ROWS_INSPECTED = 100_000

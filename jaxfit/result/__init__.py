@@ -7,10 +7,10 @@ import jax
 import numpy as np
 
 from jaxfit import inference, layout
+from jaxfit.contract import Data, Estimate
 from jaxfit.inputs import times
 from jaxfit.inputs.values import as_key
 from jaxfit.numerics.floats import Array, namespace
-from jaxfit.problem import PER_POINT_RESULTS, Data, Estimate
 from jaxfit.result import showing
 from jaxfit.result.indexing import select
 from jaxfit.result.points import BAND, GROUPS_NEEDED, LINE, Points
@@ -21,11 +21,10 @@ def in_place_of_samples(estimate: Estimate, axis: int, by_window: bool) -> Estim
     """Move the last batch axis, of groups or windows, to where y had its points."""
     if axis == -1:
         return estimate
-    rank = estimate["status"].ndim
-    return {
-        name: v if name in PER_POINT_RESULTS and not by_window else namespace(v).moveaxis(v, rank - 1, axis % rank)
-        for name, v in estimate.items()
-    }
+    rank = estimate.status.ndim
+    moved = estimate if by_window else estimate._replace(per_point={})
+    moved = moved.map(lambda values: namespace(values).moveaxis(values, rank - 1, axis % rank))
+    return moved if by_window else moved._replace(per_point=estimate.per_point)
 
 
 def _check_level(level: float) -> None:
@@ -52,10 +51,10 @@ class Fit(FitValues):
 
     def __getitem__(self, index: Any) -> "Fit":
         estimate = self._estimate
-        if self._kept is not None and "picks" not in estimate:
-            estimate = estimate | {
-                "picks": namespace(estimate["status"]).arange(estimate["status"].size).reshape(self.shape)
-            }
+        if self._kept is not None and "picks" not in estimate.extras:
+            estimate = estimate.with_extras(
+                picks=namespace(estimate.status).arange(estimate.status.size).reshape(self.shape)
+            )
         return Fit(*select(estimate, self._context, index), self._kept)
 
     def __len__(self) -> int:
@@ -77,12 +76,14 @@ class Fit(FitValues):
             return self._derive(inference.conf_int, level)
         fields = {name: v for name, v in self._kept.items() if v.size or not name.endswith("_low")}
         batch = np.broadcast_shapes(*(v.shape[: fields["y"].ndim - 1] for v in fields.values()))
-        data = Data(fields, batch, fields["y"].shape[-1], self._context.form, self._estimate["level"].dtype)
+        data = Data(fields, batch, fields["y"].shape[-1], self._context.form, self._estimate.level.dtype)
         estimate = layout.solve(data, method, as_key(0), recipe.grouping, recipe.window)
         if recipe.grouping is not None or recipe.window is not None:
             estimate = in_place_of_samples(estimate, recipe.axis, True)
-        bounds = namespace(self._estimate["level"]).asarray(estimate["bounds"])
-        return self._given(bounds.reshape(-1, 2, 2)[self._estimate["picks"]] if "picks" in self._estimate else bounds)
+        bounds = namespace(self._estimate.level).asarray(estimate.extras["bounds"])
+        return self._given(
+            bounds.reshape(-1, 2, 2)[self._estimate.extras["picks"]] if "picks" in self._estimate.extras else bounds
+        )
 
     def predict(self, x: Any = None, *, groups: Any = None, data: Any = None) -> Array:
         """The fitted value at x, given in the form that `fit` took it. Rows of an unknown group get NaN."""
@@ -155,9 +156,9 @@ class Fit(FitValues):
         """This fit; for dates, on the host and in float64."""
         if not times.are_dates(time):
             return self
-        if any(isinstance(value, jax.core.Tracer) for value in (self._estimate["level"], *arguments)):
+        if any(isinstance(value, jax.core.Tracer) for value in (self._estimate.level, *arguments)):
             raise TypeError("The result would be dates, which cannot be traced; fit on numbers instead")
-        estimate = {name: np.asarray(v, float if v.dtype.kind == "f" else None) for name, v in self._estimate.items()}
+        estimate = self._estimate.map(lambda v: np.asarray(v, float if v.dtype.kind == "f" else None))
         return Fit(estimate, self._context._replace(gives_jax=False))
 
     def _dated(self, values: Array, time: str) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfit.problem import Form, Grouping, Method
+from jaxfit.contract import Form, Grouping, Method
 
 
 class _ByValue:

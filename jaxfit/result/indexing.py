@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxfit.problem import Estimate
+from jaxfit.contract import Estimate
 from jaxfit.result.context import Context, Dimensions, Groups, Rows
 
 
 def select(estimate: Estimate, context: Context, index: Any) -> tuple[Estimate, Context]:
-    batch = estimate["status"].shape
+    batch = estimate.status.shape
     if not batch:
         raise IndexError("This is the fit of a single dataset, so it cannot be indexed")
     parts = index if isinstance(index, tuple) else (index,)
@@ -22,12 +22,10 @@ def select(estimate: Estimate, context: Context, index: Any) -> tuple[Estimate, 
         np.broadcast_to(False, batch)[index]
     has_ellipsis = any(part is Ellipsis for part in parts)
     by_rows = context.groups is not None and context.window is None
-    selected = {
-        name: values[(*parts, *[slice(None)] * (values.ndim - len(batch))) if has_ellipsis else index]
-        for name, values in estimate.items()
-        if not (by_rows and name == "inliers")
-    }
-    rank = selected["status"].ndim
+    selected = (estimate._replace(per_point={}) if by_rows else estimate).map(
+        lambda values: values[(*parts, *[slice(None)] * (values.ndim - len(batch))) if has_ellipsis else index]
+    )
+    rank = selected.status.ndim
     plain = context._replace(axis=max(context.axis, -1 - rank), window=None, groups=None, dimensions=None, rows=None)
     if not on_host:
         return selected, plain
@@ -38,9 +36,11 @@ def select(estimate: Estimate, context: Context, index: Any) -> tuple[Estimate, 
 
     along = np.arange(batch[context.axis]).reshape(-1, *[1] * (-1 - context.axis))
     positions = np.asarray(np.broadcast_to(along, batch)[index])
-    if by_rows and "inliers" in estimate and len(batch) == 1:
+    if by_rows and "inliers" in estimate.per_point and len(batch) == 1:
         assert context.groups is not None and context.groups.codes is not None
-        selected["inliers"] = estimate["inliers"][np.flatnonzero(np.isin(context.groups.codes, positions))]
+        selected.per_point["inliers"] = estimate.per_point["inliers"][
+            np.flatnonzero(np.isin(context.groups.codes, positions))
+        ]
     moving = [axis - rank for axis in range(rank) if positions.strides[axis]]
     if len(moving) != 1:
         return selected, plain._replace(axis=-1)

@@ -65,8 +65,8 @@ def plot(
         observed, shown = Observations(fit._context, fit.shape, given, groups, data), []
         for index, one, title in _datasets(fit, room(ax)):
             dataset = observed[index]
-            if dataset.sigma is None and "sigma" in one._estimate:
-                dataset = dataset._replace(sigma=one._estimate["sigma"])
+            if dataset.sigma is None and "sigma" in one._estimate.extras:
+                dataset = dataset._replace(sigma=one._estimate.extras["sigma"])
             panel = _residuals(one, dataset, observed) if kind == "residuals" else _line(one, dataset, observed, level)
             assert panel.points is not None
             points = panel.points._replace(outliers=_outliers(fit, index, len(panel.points.x)))
@@ -102,11 +102,11 @@ def _title(labels: dict[str, Any]) -> str:
 
 def _outliers(fit: "Fit", index: Index, n: int) -> np.ndarray | None:
     """A mask describes the points that were fitted, so other points go unmarked, as do those of a failed fit."""
-    if "inliers" not in fit._estimate or np.isnan(fit.coef[index]).any():
+    if "inliers" not in fit._estimate.per_point or np.isnan(fit.coef[index]).any():
         return None
     groups, place = fit._context.groups, list(index)
     rows = slice(None) if groups is None else groups.codes == place.pop(fit._context.axis)
-    inliers = fit._estimate["inliers"][tuple(place)][rows]
+    inliers = fit._estimate.per_point["inliers"][tuple(place)][rows]
     return ~inliers if len(inliers) == n else None
 
 
@@ -138,7 +138,7 @@ def _curve(fit: "Fit", x: np.ndarray, y: np.ndarray, level: float, axis: Axis) -
     label = _label(fit, axis)
     if np.isinf(fit.coef[0]):
         return Curve(np.full(2, fit.point[0]), _extent(y), label)
-    if "direction" in fit._estimate and abs(fit.slope) * np.ptp(x) > 2 * np.ptp(y):
+    if "direction" in fit._estimate.extras and abs(fit.slope) * np.ptp(x) > 2 * np.ptp(y):
         # A steep line leaves the points through the top and the bottom, and a band in y says nothing about it.
         return Curve(fit.point[0] + (_extent(y) - fit.point[1]) / fit.slope, _extent(y), label)
     along = np.linspace(x.min(), x.max(), CURVE_POINTS)
@@ -175,7 +175,7 @@ def _residuals(fit: "Fit", dataset: Dataset, observed: Observations) -> Panel:
 
 
 def _loss(fit: "Fit") -> Panel:
-    if "history" not in fit._estimate:
+    if "history" not in fit._estimate.extras:
         raise ValueError("kind='loss' needs a fit made with GradientDescent(history=True)")
     loss = fit.history
     positive = bool((loss > 0).any() and not (loss < 0).any())

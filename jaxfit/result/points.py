@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxfit.contract import Estimate
 from jaxfit.inputs import tables
 from jaxfit.inputs.arguments import Source, are_names, columns_in, read
 from jaxfit.inputs.dimensions import is_dataset
@@ -13,12 +14,11 @@ from jaxfit.inputs.labels import combined, encode_columns, positions_among
 from jaxfit.inputs.values import KindError
 from jaxfit.numerics.double import Double
 from jaxfit.numerics.floats import Array, namespace
-from jaxfit.problem import Estimate
 from jaxfit.result.context import Context, Groups
 from jaxfit.result.matching import on_the_fitted_scale, order_of
 
 LINE = ("origin", "level", "coef", "local_coef")
-BAND = (*LINE, "level_error", "tilt", "root", "n_obs", "n_fitted", "scale", "sigma", "weight")
+BAND = (*LINE, "errors", "n_obs", "scale", "n_fitted", "sigma", "weight")
 GROUPS_NEEDED = "This fit has a line for each group: pass groups= to say which each row belongs to"
 
 
@@ -29,14 +29,14 @@ class Points:
         self, estimate: Estimate, context: Context, names: tuple[str, ...], groups: Any, data: Any, x: Any = None
     ) -> None:
         self._context, self._seen = context, [data, groups]
-        self._shape = estimate["status"].shape
+        self._shape = estimate.status.shape
         self._axis, self._lined_up = context.axis, context.window is not None
         dims = context.dimensions
         indexes = {} if dims is None else {k: v for k, v in dims.coords.indexes.items() if k != dims.sample}
         self._x_table = tables.as_table(x) if _holds_columns(x) else None  # once, as it may run a query
         table = self._x_table if data is None else tables.as_table(data)
         self._source = Source(table) if dims is None else Source(table, dims.names, indexes, dims.sample)
-        self.estimate = {name: estimate[name] for name in names if name in estimate}
+        self.estimate = _only(estimate, names)
         if context.window is None:
             of_rows = table is not None and (x is None or data is None or are_names(x, table) is not None)
             if groups is None and of_rows and context.groups and context.groups.by_name:
@@ -55,9 +55,9 @@ class Points:
             raise ValueError("This fit has no groups, as none of its rows had a label")
         rows = group_positions(self._context.groups, groups, self._source)
         axis = self._axis % len(self._shape)
-        self.estimate = {name: namespace(v).take(v, rows, axis) for name, v in self.estimate.items()}
-        unknown, level = (rows < 0).reshape(-1, *[1] * (-1 - self._axis)), self.estimate["level"]
-        self.estimate["level"] = namespace(level).where(unknown, np.nan, level)
+        self.estimate = self.estimate.map(lambda values: namespace(values).take(values, rows, axis))
+        unknown, level = (rows < 0).reshape(-1, *[1] * (-1 - self._axis)), self.estimate.level
+        self.estimate = self.estimate._replace(level=namespace(level).where(unknown, np.nan, level))
         self._shape, self._lined_up = level.shape, True
 
     def x(self, given: Any) -> Double:
@@ -68,7 +68,7 @@ class Points:
             given = given[list(names)].to_numpy()  # a row of a pandas table
         value, found = self._read("x", given)
         shape = value.high.shape
-        if form.flat_x or (form.features == 1 and (len(shape) < 2 or shape[-1] != 1)):
+        if form.design.flat_x or (form.features == 1 and (len(shape) < 2 or shape[-1] != 1)):
             value = value.map(lambda part: part[..., None])
         elif shape[-1:] != (form.features,):
             raise ValueError(f"The fit has {form.features} features, so x needs a last axis of that size; got {shape}")
@@ -82,7 +82,7 @@ class Points:
             self._source = self._source._replace(table=self._x_table)
         if self._source.table is None or not names:
             raise ValueError("Pass x; or, after a fit of named columns, a table that has them")
-        if self._context.form.flat_x:
+        if self._context.form.design.flat_x:
             return names[0]
         numbered = not all(isinstance(name, str) for name in tables.names_of(self._source.table))
         return table if numbered and table is not None else list(names)
@@ -96,15 +96,15 @@ class Points:
             tables.check_same_order(self._seen)
         found = read(name, given, self._source, self._context.per)
         values, names = on_the_fitted_scale(name, found, self._context), found.names
-        level = self.estimate["level"]
+        level = self.estimate.level
         if not isinstance(level, jax.Array) and not isinstance(values.array, jax.core.Tracer):
             return values._replace(array=np.asarray(values.array)).double(), names
         dtype = np.dtype(jax.dtypes.canonicalize_dtype(level.dtype))
         values = values.floats(dtype)
         low = np.zeros((), dtype) if values.low is None else values.low
         if name == "x" and level.dtype != dtype:  # a float64 fit inside a float32 trace
-            origin = self.estimate["origin"]
-            self.estimate["origin_low"] = origin - origin.astype(dtype)
+            origin = self.estimate.origin
+            self.estimate.extras["origin_low"] = origin - origin.astype(dtype)
         return Double(values.array, low), names
 
     def _line_up(self, name: str, value: Double, tail: int) -> Double:
@@ -132,8 +132,8 @@ class Points:
                 raise ValueError(GROUPS_NEEDED)
             self._axis = -1
         axis = self._axis % (len(self._shape) + 1)
-        self.estimate = {name: namespace(v).expand_dims(v, axis) for name, v in self.estimate.items()}
-        self._shape, self._lined_up = self.estimate["level"].shape, True
+        self.estimate = self.estimate.map(lambda values: namespace(values).expand_dims(values, axis))
+        self._shape, self._lined_up = self.estimate.level.shape, True
 
     def noise(self, weights: Any, sigma: Any) -> Array:
         """The deviation of a new observation."""
@@ -142,18 +142,18 @@ class Points:
             raise ValueError("Describe new points as the fit did: with sigma after sigma, otherwise with weights")
         if not absolute:
             given = self._usual_weight() if weights is None else self._positive("weights", weights)
-            return self.estimate["scale"] / given**0.5
+            return self.estimate.scale / given**0.5
         if sigma is not None:
             return self._positive("sigma", sigma)
-        if "sigma" not in self.estimate:
+        if "sigma" not in self.estimate.extras:
             raise ValueError("The fit had an error bar for each point, so pass sigma= for the new points too")
-        return self.estimate["sigma"]
+        return self.estimate.extras["sigma"]
 
     def _usual_weight(self) -> Array:
         """That of every fitted point. Under a trace nothing can be raised, so unequal weights give NaN."""
         if self._context.form.weighting is None:
             return 1.0
-        weight = self.estimate.get("weight", np.array(np.nan))
+        weight = self.estimate.extras.get("weight", np.array(np.nan))
         with jax.ensure_compile_time_eval():
             if not isinstance(weight, jax.core.Tracer) and (weight != weight).any():
                 raise ValueError("The fit was weighted, so pass weights= for the new points too, on the same scale")
@@ -164,6 +164,13 @@ class Points:
         if not isinstance(values, jax.core.Tracer) and (values < 0).any():
             raise ValueError(f"{name} cannot be negative")
         return values
+
+
+def _only(estimate: Estimate, names: tuple[str, ...]) -> Estimate:
+    """With None for the other arrays, so that they are not repeated for each new point."""
+    unused: dict[str, Any] = {name: None for name in Estimate._fields if name not in names}
+    extras = {name: values for name, values in estimate.extras.items() if name in names}
+    return estimate._replace(**unused | {"extras": extras})
 
 
 def _holds_columns(given: Any) -> bool:

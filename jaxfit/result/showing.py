@@ -37,7 +37,7 @@ def equation(fit: "Fit", digits: int) -> Any:
     coef, intercept = fit.coef, fit.intercept
 
     def one(index: tuple[int, ...]) -> str:
-        if "point" in fit._estimate and len(names) == 1 and np.isinf(coef[index][0]):
+        if "point" in fit._estimate.extras and len(names) == 1 and np.isinf(coef[index][0]):
             return f"{names[0]} = {number(fit.point[index][0], digits)}"
         constant = intercept[index] if fit._context.form.intercept else None
         order = slice(None, None, -1 if fit._context.form.degree > 1 else 1)  # the highest power first
@@ -47,7 +47,7 @@ def equation(fit: "Fit", digits: int) -> Any:
 
 
 def _is_concrete(fit: "Fit") -> bool:
-    status = fit._estimate["status"]
+    status = fit._estimate.status
     readable = isinstance(status, jax.Array) and not isinstance(status, jax.core.Tracer) and status.is_fully_addressable
     return readable or isinstance(status, np.ndarray | np.generic)
 
@@ -76,7 +76,9 @@ def values(fit: "Fit") -> dict[str, np.ndarray]:
         "r2",
         "scale",
     ]
-    names += ["chi2"] * (form.weighting == "sigma") + [name for name in ("threshold", "steps") if name in fit._estimate]
+    names += ["chi2"] * (form.weighting == "sigma") + [
+        name for name in ("threshold", "steps") if name in fit._estimate.extras
+    ]
     return {name: np.asarray(getattr(fit, name)) for name in (*names, "n_obs", "dof", "status")}
 
 
@@ -143,8 +145,8 @@ def _single_report(fit: "Fit") -> Report:
     rows = [list(map(number, row)) for row in zip(*columns, strict=True)][not context.form.intercept :]
     quality = {"points": fit.n_obs, "dof": fit.dof, "scale": fit.scale, "R²": fit.r2}
     quality |= {"chi²": fit.chi2} if context.form.weighting == "sigma" else {}
-    quality |= {"inliers": fit._estimate["n_fitted"]} if "n_fitted" in fit._estimate else {}
-    quality |= {name: fit._estimate[name][()] for name in ("threshold", "steps") if name in fit._estimate}
+    quality |= {"inliers": fit._estimate.extras["n_fitted"]} if "n_fitted" in fit._estimate.extras else {}
+    quality |= {name: fit._estimate.extras[name][()] for name in ("threshold", "steps") if name in fit._estimate.extras}
     notes = [", ".join([*(f"{name} {number(value)}" for name, value in quality.items()), f"status {fit.status.name}"])]
     header = ["", "estimate", "std. error", "p-value", "95% low", "95% high"]
     return Report(f"{context.method.__name__}: {fit.equation()}", [header, *rows], notes)

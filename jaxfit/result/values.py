@@ -7,13 +7,13 @@ import jax
 import numpy as np
 
 from jaxfit import inference
+from jaxfit.contract import Estimate, Fields, Form
 from jaxfit.forking import refuse_if_forked
 from jaxfit.inputs.labels import combined
 from jaxfit.layout.compiling import call_traceable, usual_promotion
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, namespace
 from jaxfit.numerics.gaps import with_gaps_apart
-from jaxfit.problem import Estimate, Fields, Form
 from jaxfit.result.context import Context
 from jaxfit.status import Status
 
@@ -63,17 +63,21 @@ class FitValues:
 
     def _derive(self, function: Callable, *arguments: Any, estimate: Estimate | None = None) -> Any:
         estimate = self._estimate if estimate is None else estimate
-        if namespace(estimate["level"], *(arguments and jax.tree.leaves(arguments))) is np:
+        if namespace(estimate.level, *(arguments and jax.tree.leaves(arguments))) is np:
             with np.errstate(all="ignore"):
                 result = function(estimate, self._context.form, *arguments)
             return tuple(map(self._given, result)) if isinstance(result, tuple) else self._given(result)
         views = jax.tree.map(lambda v: v if isinstance(v, jax.Array) else np.asarray(v).view(), (estimate, *arguments))
         return call_traceable(_apply, (function, self._context.form), views)
 
-    def _stored(self, name: str, source: str = "", last: int | None = None) -> Array:
-        if name not in self._estimate:
+    def _declared(self, name: str, source: str) -> Array:
+        """An output that only some methods give."""
+        outputs = self._estimate.extras | self._estimate.per_point
+        if name not in outputs:
             raise AttributeError(f"This {self._context.method.__name__} fit has no {name}; it comes from {source}")
-        value = self._estimate[name] if last is None else self._estimate[name][..., last]
+        return self._stored(outputs[name])
+
+    def _stored(self, value: Array) -> Array:
         if isinstance(value, np.ndarray):
             value = value.view()
             value.flags.writeable = False
@@ -83,7 +87,7 @@ class FitValues:
         if not self._context.gives_jax or isinstance(value, jax.Array):
             return _plain(value)
         refuse_if_forked()
-        value = np.array(value, self._estimate["level"].dtype if value.dtype.kind == "f" else value.dtype)
+        value = np.array(value, self._estimate.level.dtype if value.dtype.kind == "f" else value.dtype)
         return _put_quickly(value) if value.shape in ((), (self._context.form.terms,)) else jax.device_put(value)
 
     def _need_one_term(self, name: str) -> None:
@@ -93,21 +97,21 @@ class FitValues:
     @property
     def shape(self) -> tuple[int, ...]:
         """The batch's shape."""
-        return self._estimate["status"].shape  # type: ignore[no-any-return]
+        return self._estimate.status.shape  # type: ignore[no-any-return]
 
     @property
     def coef(self) -> Array:
         """One coefficient per feature, or per power of x from 1 up, on a last axis."""
-        return self._stored("coef")
+        return self._stored(self._estimate.coef)
 
     @property
     def intercept(self) -> Array:
-        return self._stored("intercept")
+        return self._stored(self._estimate.intercept)
 
     @property
     def slope(self) -> Array:
         self._need_one_term("coef")
-        return self._stored("coef", last=0)
+        return self._stored(self._estimate.coef[..., 0])
 
     @property
     def line(self) -> Line:
@@ -148,17 +152,17 @@ class FitValues:
     @property
     def status(self) -> Array:
         """A `Status` for a single NumPy dataset, otherwise an array of their values."""
-        status = self._stored("status")
+        status = self._stored(self._estimate.status)
         return Status(int(status)) if isinstance(status, np.integer) else status
 
     @property
     def ok(self) -> Array:
-        return self._given(self._estimate["status"] == 0)
+        return self._given(self._estimate.status == 0)
 
     @property
     def n_obs(self) -> Array:
         """The number of points present."""
-        return self._stored("n_obs")
+        return self._stored(self._estimate.n_obs)
 
     @property
     def dof(self) -> Array:
@@ -168,11 +172,11 @@ class FitValues:
     @property
     def scale(self) -> Array:
         """The residual standard deviation, at weight one."""
-        return self._stored("scale")
+        return self._stored(self._estimate.scale)
 
     @property
     def r2(self) -> Array:
-        return self._stored("r2")
+        return self._stored(self._estimate.r2)
 
     @property
     def chi2(self) -> Array:
@@ -182,38 +186,38 @@ class FitValues:
     @property
     def inliers(self) -> Array:
         """Which points RANSAC kept, in the shape of y; for windows, along a further last axis."""
-        inliers = self._stored("inliers", "Ransac")
+        inliers = self._declared("inliers", "Ransac")
         stays = self._context.window is not None or self._context.axis == -1
         return inliers if stays else namespace(inliers).moveaxis(inliers, -1, self._context.axis)
 
     @property
     def threshold(self) -> Array:
-        return self._stored("threshold", "Ransac")
+        return self._declared("threshold", "Ransac")
 
     @property
     def steps(self) -> Array:
-        return self._stored("steps", "GradientDescent")
+        return self._declared("steps", "GradientDescent")
 
     @property
     def history(self) -> Array:
         """The loss before each step. In a batch, datasets that stopped early are padded with NaN."""
-        history = self._stored("history", "GradientDescent(history=True)")
+        history = self._declared("history", "GradientDescent(history=True)")
         return history if isinstance(history, jax.core.Tracer) else history[..., : int(self.steps.max(initial=0))]
 
     @property
     def point(self) -> Array:
         """A point (*x, y) on an orthogonal fit: the centroid."""
-        return self._stored("point", "Orthogonal or Ransac(distance='orthogonal')")
+        return self._declared("point", "Orthogonal or Ransac(distance='orthogonal')")
 
     @property
     def direction(self) -> Array:
         """The unit vector along an orthogonal fit of one feature."""
-        return self._stored("direction", "an orthogonal fit of one feature; with more, read normal")
+        return self._declared("direction", "an orthogonal fit of one feature; with more, read normal")
 
     @property
     def normal(self) -> Array:
         """The unit vector (*x, y) at right angles to an orthogonal fit."""
-        return self._stored("normal", "Orthogonal or Ransac(distance='orthogonal')")
+        return self._declared("normal", "Orthogonal or Ransac(distance='orthogonal')")
 
     @property
     def labels(self) -> np.ndarray:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
+from jaxfit.contract import Stage
+from jaxfit.layout.flat import PER_POINT_RESULTS, Estimate, blank_failure, flat, typed
 from jaxfit.layout.in_place import chunk_for
 from jaxfit.layout.job import Job, even_pieces, full_pieces, padded, power_of_two_in
 from jaxfit.layout.loading import Rows
 from jaxfit.layout.one_pass import rows as by_rows
 from jaxfit.layout.one_pass import stack
-from jaxfit.problem import Stage
 
 MOST_ROWS, MOST_COLUMNS = 2**15, 2**13
 """Datasets at a time, so that their sums and estimates stay in a CPU's cache."""

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfit.contract import Fields, Form, Method, Problem, Summary
+from jaxfit.layout.flat import Estimate, flat
 from jaxfit.layout.in_place import Memory, Stretch, copied
 from jaxfit.layout.job import Job
 from jaxfit.layout.loading import Rows, load_dataset
 from jaxfit.layout.results import Packed, pack
 from jaxfit.numerics.floats import Array
-from jaxfit.problem import Estimate, Fields, Form, Method, Problem, Summary
 
 
 def solver(job: Job, summary: Summary, rows: Rows, capacity: int, length: int) -> Callable[[slice], Packed]:
@@ -57,7 +58,7 @@ def _sum_rows(
     def solve(own: Fields, first_points: Fields | None) -> Estimate:
         problem = Problem.of(own | shifted, key, form).keeping((places >= lead) & (places < lead + n))
         frame = summary.frame(Problem.of(first_points | shared, key, form) if first_points else problem)
-        return summary.finish(method, form, frame, summary.sums(problem, frame))
+        return flat(summary.finish(method, form, frame, summary.sums(problem, frame)))
 
     # The frame gets a reading of its own, or XLA would store the points rather than sum them as it reads.
     few = summary.frame_points(form)

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import Fields, Form, Method, Problem, Summary
+from jaxfit.layout.flat import flat
 from jaxfit.layout.in_place import MARGIN, Memory, Stretch
 from jaxfit.layout.job import Job
 from jaxfit.layout.loading import Rows, load_dataset, numeric, scratch, storable
 from jaxfit.layout.results import Packed, pack
 from jaxfit.numerics.floats import Array
-from jaxfit.problem import Fields, Form, Method, Problem, Summary
 
 UNROLLED = 8
 """LLVM unrolls a sum that reads this many values, and then vectorises across the datasets."""
@@ -112,4 +113,4 @@ def _sum_layers(
 
     nothing = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(sums_of, n))
     sums = lax.fori_loop(0, (n + step - 1) // step, lambda block, sums: summary.add(sums, sums_of(block)), nothing)
-    return pack(jax.vmap(lambda frame, own: summary.finish(method, form, frame, own))(frames, sums))
+    return pack(jax.vmap(lambda frame, own: flat(summary.finish(method, form, frame, own)))(frames, sums))

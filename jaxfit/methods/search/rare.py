@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import Problem
 from jaxfit.methods.search.geometry import Cloud, Flat, Graph, along, unit
 from jaxfit.methods.shared.basis import Basis, mean_point
 from jaxfit.methods.shared.leverage import DECISIVE, FEW_POINTS, hat_root, leverages
@@ -15,7 +16,6 @@ from jaxfit.methods.shared.sampling import subsample, uniform
 from jaxfit.numerics.control import choose
 from jaxfit.numerics.floats import Array, epsilon
 from jaxfit.numerics.sums import product, reduce_each, total
-from jaxfit.problem import Problem
 
 MOST_CANDIDATES = 256
 

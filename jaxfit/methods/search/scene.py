@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import Form, Problem, first_failure
 from jaxfit.methods.search.geometry import Cloud, Flat, blur
 from jaxfit.methods.search.rare import is_thin, sample_by_leverage
 from jaxfit.methods.shared.basis import Basis, weight_unit
@@ -12,7 +13,6 @@ from jaxfit.numerics.control import only_if
 from jaxfit.numerics.floats import Array, epsilon, power_of_two_above
 from jaxfit.numerics.selection import median_of_few
 from jaxfit.numerics.sums import product
-from jaxfit.problem import Form, Problem, first_failure
 from jaxfit.status import Status
 
 MOST_TERMS = 100

@@ -2,10 +2,9 @@
 
 import jax.numpy as jnp
 
+from jaxfit.contract import Estimate, Problem
 from jaxfit.numerics.floats import Array, power_of_two_above
-from jaxfit.numerics.polynomial import expand
 from jaxfit.numerics.sums import largest_size, product, sum_each, total
-from jaxfit.problem import Estimate, Problem
 
 EDGE = 1 / 3
 """The density at the edge of the band is measured this many thresholds either side of it."""
@@ -33,8 +32,8 @@ def say_of_edge(problem: Problem, estimate: Estimate, inliers: Array, edge: Arra
 
 def for_uneven_noise(inliers: Problem, estimate: Estimate) -> Array:
     """The HC3 errors of the slopes over the classic ones, if that is above one."""
-    features = expand(inliers.x_from(estimate["origin"]), inliers.form.degree)
-    residuals = inliers.y_from(estimate["level"]) - product(features, estimate.get("local_coef", estimate["coef"]))
+    features = inliers.form.design.columns(inliers.x_from(estimate.origin))
+    residuals = inliers.y_from(estimate.level) - product(features, estimate.slopes)
     squares, leverages = _relative_squares(residuals * inliers.root_weights), _slope_leverages(inliers, estimate)
     all_squares, all_leverages = sum_each([squares, leverages])
     varies = all_squares * all_leverages > 0
@@ -46,8 +45,8 @@ def for_uneven_noise(inliers: Problem, estimate: Estimate) -> Array:
 
 def _slope_leverages(problem: Problem, estimate: Estimate) -> Array:
     """Each point's say in the slopes, up to a common factor."""
-    features = expand(problem.x_from(estimate["origin"]), problem.form.degree)
-    rows = (estimate["tilt"] + product(features, estimate["root"])) * problem.root_weights[:, None]
+    features = problem.form.design.columns(problem.x_from(estimate.origin))
+    rows = (estimate.errors.tilt + product(features, estimate.errors.root)) * problem.root_weights[:, None]
     return _relative_squares(rows).sum(axis=1)
 
 

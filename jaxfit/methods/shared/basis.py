@@ -5,13 +5,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from jaxfit.methods.shared.regression import Errors, assemble, weighted_gram
+from jaxfit.contract import Errors, Estimate, Form, Problem
+from jaxfit.methods.shared.regression import assemble, weighted_gram
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon, power_of_two_above
 from jaxfit.numerics.linalg import inverse_root
 from jaxfit.numerics.polynomial import expand
 from jaxfit.numerics.sums import largest_size, product, sum_each, total
-from jaxfit.problem import Estimate, Form, Problem
 
 
 def weight_unit(problem: Problem) -> Array:
@@ -83,7 +83,7 @@ class Basis(NamedTuple):
         return self._replace(centre=centre, mix=mix), ~independent
 
     def features(self, problem: Problem) -> Array:
-        features = expand(problem.x_from(self.origin) * (1 / self.x_unit), problem.form.degree)
+        features = problem.form.design.columns(problem.x_from(self.origin) * (1 / self.x_unit))
         if self.centre is not None:
             features = features - self.centre
         return features if self.mix is None else product(features, self.mix)
@@ -103,7 +103,9 @@ class Basis(NamedTuple):
         offset = line.intercept if self.centre is None else line.intercept - product(self.centre, slopes)
         return Line(slopes * self.slope_units(degree), self.level + self.y_unit * offset)
 
-    def estimate(self, problem: Problem, line: Line, errors: Errors, *, scale: Array, **others: Array) -> Estimate:
+    def estimate(
+        self, problem: Problem, line: Line, errors: Errors, *, status: Array, scale: Array, r2: Array
+    ) -> Estimate:
         """An estimate from results in these coordinates. `errors` already includes the level of the noise."""
         form = problem.form
         root = errors.root if self.mix is None else product(self.mix, errors.root)
@@ -113,7 +115,7 @@ class Basis(NamedTuple):
         )
         scale = scale * (self.y_unit * self.weight_unit)
         local = self.local_line(line, form.degree)
-        return assemble(form, self.origin, local, errors, scale=scale, n_obs=problem.count, **others)
+        return assemble(form, self.origin, local, errors, status=status, n_obs=problem.count, scale=scale, r2=r2)
 
     def noise_level(self, problem: Problem, scale: Array) -> Array:
         """The deviation of a point of weight one in these coordinates: `scale`, unless error bars are absolute."""

@@ -4,13 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import Problem
 from jaxfit.methods.shared.regression import weighted_gram, with_constant
 from jaxfit.numerics.control import only_if
 from jaxfit.numerics.floats import Array, epsilon
 from jaxfit.numerics.linalg import inverse_root
 from jaxfit.numerics.selection import to_keys
 from jaxfit.numerics.sums import count_of, product, reduce_each
-from jaxfit.problem import Problem
 
 DECISIVE = 0.9
 """A fit must pass through a point of this leverage."""

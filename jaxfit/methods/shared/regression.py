@@ -5,54 +5,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfit.contract import Errors, Estimate, Form
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon, safe_sqrt
-from jaxfit.numerics.linalg import inverse_root, semidefinite_root, solve_with_root
-from jaxfit.numerics.polynomial import expand, shift_matrix
+from jaxfit.numerics.linalg import inverse_root, solve_with_root
+from jaxfit.numerics.polynomial import shift_matrix
 from jaxfit.numerics.sums import Moments, cross, product
-from jaxfit.problem import Estimate, Form
-
-
-class Errors(NamedTuple):
-    """A square root of the covariance, which stays in range where the covariance would not.
-
-    At features f, the fitted value has variance level_error² + |tilt + f @ root|².
-    """
-
-    level_error: Array
-    tilt: Array
-    root: Array
-
-    def times(self, factor: Array) -> "Errors":
-        """Scaled. A factor of NaN is kept out of the product, where it would spoil the derivatives of the line."""
-        known = factor == factor
-        return Errors(*(jnp.where(known, part * jnp.where(known, factor, 1), np.nan) for part in self))
-
-    @staticmethod
-    def unknown(slopes: Array) -> "Errors":
-        """NaN throughout, and only one column of it where a square would be large."""
-        p = len(slopes)
-        root = jnp.full((p, p if p <= 64 else 1), np.nan, slopes.dtype)
-        return Errors(root[0, 0], root[0], root)
-
-    @staticmethod
-    def from_covariance(covariance: Array, intercept: bool) -> "Errors":
-        """From the covariance of (intercept, slopes), or of the slopes alone."""
-        root = semidefinite_root(covariance)
-        if intercept:
-            return Errors(root[0, 0], root[0, 1:], root[1:, 1:])
-        return Errors(jnp.zeros_like(root[0, 0]), jnp.zeros_like(root[0]), root)
-
-    def whiten(self, features: Array, intercept: bool) -> Array:
-        """Rows whose squared length is the variance of the fitted value there."""
-        rows = self.tilt + product(features, self.root)
-        return jnp.concatenate([jnp.full_like(rows[:, :1], self.level_error), rows], axis=1) if intercept else rows
-
-    def sandwich(self, meat: Array, intercept: bool) -> "Errors":
-        """The errors if the whitened score has covariance `meat` rather than the identity."""
-        inner = Errors.from_covariance(meat, intercept)
-        tilt = self.level_error * inner.tilt + product(self.tilt, inner.root)
-        return Errors(self.level_error * inner.level_error, tilt, product(self.root, inner.root))
 
 
 class Regression(NamedTuple):
@@ -117,16 +75,36 @@ def noise_level(form: Form, scale: Array) -> Array:
 
 def about_zero(form: Form, origin: Array, line: Line) -> Line:
     """The coefficients in x of a line or polynomial written in x - origin."""
-    intercept = line.intercept + product(expand(-origin, form.degree), line.coef)
+    intercept = line.intercept + product(form.design.columns(-origin), line.coef)
     coef = line.coef if form.degree == 1 else product(shift_matrix(origin, form.degree), line.coef)
     return Line(coef, intercept)
 
 
 def assemble(
-    form: Form, origin: Array, local: Line, errors: Errors, *, raw: Line | None = None, **others: Array
+    form: Form,
+    origin: Array,
+    local: Line,
+    errors: Errors,
+    *,
+    status: Array,
+    n_obs: Array,
+    scale: Array,
+    r2: Array,
+    raw: Line | None = None,
 ) -> Estimate:
-    """An estimate from a line in x - origin. `others` holds at least status, n_obs, scale and r2."""
+    """An estimate from a line in x - origin. `raw` is the same line in x, if the solver knows it more precisely."""
     raw = about_zero(form, origin, local) if raw is None else raw
-    raw = raw if form.intercept else raw._replace(intercept=jnp.zeros_like(raw.intercept))
-    estimate = {"origin": origin, "level": local.intercept, **raw._asdict(), **errors._asdict(), **others}
-    return estimate if form.degree == 1 else estimate | {"local_coef": local.coef}
+    return Estimate(
+        status=status,
+        n_obs=n_obs,
+        coef=raw.coef,
+        intercept=raw.intercept if form.intercept else jnp.zeros_like(raw.intercept),
+        scale=scale,
+        r2=r2,
+        origin=origin,
+        level=local.intercept,
+        local_coef=local.coef if form.degree > 1 else None,
+        errors=errors,
+        extras={},
+        per_point={},
+    )

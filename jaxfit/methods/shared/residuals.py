@@ -4,14 +4,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import Errors, Estimate, Form, Output, Problem
 from jaxfit.methods.shared.basis import Basis
 from jaxfit.methods.shared.leverage import DECISIVE, in_small_level
-from jaxfit.methods.shared.regression import Errors, explained, is_determined, is_sound, weighted_gram
+from jaxfit.methods.shared.regression import explained, is_determined, is_sound, weighted_gram
 from jaxfit.model import Line, predict
 from jaxfit.numerics.floats import Array, epsilon
 from jaxfit.numerics.linalg import inverse_root
 from jaxfit.numerics.sums import product, sum_each
-from jaxfit.problem import Estimate, Problem
 from jaxfit.status import Status
 
 NORMAL_MAD = 0.6744897501960817
@@ -53,8 +53,14 @@ def sandwich(problem: Problem, design: Array, pulls: Array, pull_slopes: Array) 
     return product(root, root.T), product(product(root, meat), root.T)
 
 
+def robust_outputs(form: Form, unknowns: int) -> dict[str, Output]:
+    """Those of an M-estimate. Its derivatives start from the `solution` of its equations, in the solver's basis."""
+    outputs = {"solution": Output((unknowns,)), "tied": Output(kind=bool)}
+    return outputs | {"chi2": Output()} if form.weighting == "sigma" else outputs
+
+
 def robust_estimate(
-    problem: Problem, basis: Basis, line: Line, errors: Errors, scale: Array, status: Array, **others: Array
+    problem: Problem, basis: Basis, line: Line, errors: Errors, scale: Array, status: Array
 ) -> Estimate:
     """`errors` is for a scale of one. R² and chi² count every point in full, outliers too."""
     form, weights, response = problem.form, basis.weights(problem), basis.response(problem)
@@ -65,7 +71,7 @@ def robust_estimate(
     # Outliers add to the error whatever the error bars say, so those can only raise the scale.
     errors = errors.times(jnp.where(supported, jnp.maximum(basis.noise_level(problem, scale), scale), np.nan))
     status = jnp.where((status == 0) & ~is_sound(line, errors, scale, supported), int(Status.NO_CONSENSUS), status)
-    if form.weighting == "sigma":
-        others["chi2"] = rss * (basis.y_unit * basis.weight_unit) ** 2
     scale = jnp.where(supported, scale, np.nan)
-    return basis.estimate(problem, line, errors, scale=scale, r2=explained(rss, tss), status=status, **others)
+    estimate = basis.estimate(problem, line, errors, scale=scale, r2=explained(rss, tss), status=status)
+    chi2 = rss * (basis.y_unit * basis.weight_unit) ** 2
+    return estimate.with_extras(chi2=chi2) if form.weighting == "sigma" else estimate

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import Problem
 from jaxfit.numerics.control import only_if
 from jaxfit.numerics.floats import Array
 from jaxfit.numerics.sums import count_of
-from jaxfit.problem import Problem
 
 PROBES = 32
 
@@ -22,7 +22,7 @@ def closing_gaps(present: Array) -> Array:
 
 def order_in_time(problem: Problem) -> Array:
     """`closing_gaps`, with the points in the order of their dates if x holds any, and otherwise as they came."""
-    rows, column = closing_gaps(problem.present), problem.form.date_column
+    rows, column = closing_gaps(problem.present), problem.form.design.date_column
     if column is None:
         return rows
     parts = [lax.stop_gradient(problem.fields[name][:, column]) for name in ("x", "x_low") if name in problem.fields]

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import Problem
 from jaxfit.methods.search.geometry import Cloud, Flat, Graph, along, blur, movement
 from jaxfit.methods.shared.residuals import NORMAL_MAD
 from jaxfit.methods.shared.sampling import probes, subsample
@@ -15,7 +16,6 @@ from jaxfit.numerics.control import choose, only_if, take
 from jaxfit.numerics.floats import Array
 from jaxfit.numerics.selection import median
 from jaxfit.numerics.sums import count_of, sum_each
-from jaxfit.problem import Problem
 
 SAMPLE = 1024
 """Ties are sought, and the scale is then measured, among this many points."""

@@ -5,11 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.methods.shared.regression import Errors
+from jaxfit.contract import Errors, Form
 from jaxfit.numerics.floats import Array
-from jaxfit.numerics.polynomial import expand, shift_matrix
+from jaxfit.numerics.polynomial import shift_matrix
 from jaxfit.numerics.sums import product
-from jaxfit.problem import Form
 
 
 class Limits(NamedTuple):
@@ -43,7 +42,7 @@ def inflation(squares: Array, errors: Errors) -> Array:
 
 def rounding_errors(form: Form, origin: Array, errors: Errors, disturbance: Array) -> tuple[Array, Array]:
     """Those of the coefficients and the intercept, if rounding acts like noise of variance `disturbance`."""
-    at_zero = errors.tilt + product(expand(-origin, form.degree), errors.root)
+    at_zero = errors.tilt + product(form.design.columns(-origin), errors.root)
     root = errors.root if form.degree == 1 else product(shift_matrix(origin, form.degree), errors.root)
     return disturbance * (root**2).sum(axis=1), disturbance * (errors.level_error**2 + (at_zero**2).sum())
 

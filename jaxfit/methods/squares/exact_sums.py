@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfit.contract import Errors, Estimate, Form, Problem, first_failure
 from jaxfit.methods.shared.basis import mean_point, rounding_of_x, weight_unit
-from jaxfit.methods.shared.regression import Errors, assemble, explained, scatter
+from jaxfit.methods.shared.regression import assemble, explained, scatter
 from jaxfit.methods.squares.digits import NOISE
 from jaxfit.methods.squares.float_sums import exact_offsets, fewest_points
 from jaxfit.model import Line
@@ -18,8 +19,7 @@ from jaxfit.numerics.double import Double, concatenate, powers
 from jaxfit.numerics.floats import Array, epsilon, pin, power_of_two_above
 from jaxfit.numerics.gram import double_gram
 from jaxfit.numerics.linalg import eliminate
-from jaxfit.numerics.polynomial import binomial_table, expand
-from jaxfit.problem import Estimate, Form, Problem, first_failure
+from jaxfit.numerics.polynomial import binomial_table
 from jaxfit.status import Status
 
 
@@ -97,7 +97,7 @@ class ExactSums:
         squares = jnp.diagonal(gram.high)
         tss = (gram[k, k] - gram[0, k] * gram[0, k] / gram[0, 0]).high if form.intercept else squares[k]
         varies = tss > noise * squares[k]
-        x_powers = expand(frame.x_unit, form.degree)
+        x_powers = form.design.columns(frame.x_unit)
         slope_units = pin(y_size / size[-form.terms :]) / x_powers
         slopes = jnp.where(varies, solution[-form.terms :] * slope_units, 0)
         level = frame.level + (solution[0] * (y_size / size[0]) if form.intercept else 0)
@@ -153,7 +153,7 @@ def _penalty(form: Form, frame: Frame, raw_map: Double, ridge: Array, like: Sums
         size = power_of_two_above(diagonal)
         gram = Double.of(jnp.diag(pin(diagonal / size) ** 2))
     else:
-        factors = jnp.where(ridge > 0, strength / expand(frame.x_unit, form.degree), 0)
+        factors = jnp.where(ridge > 0, strength / form.design.columns(frame.x_unit), 0)
         rows = raw_map[:, 1:] * Double.of(factors)
         size, gram = _sized_gram(rows.map(lambda part: jnp.where(ridge > 0, jnp.pad(part, ((0, 1), (0, 0))), 0)))
     return like._replace(count=jnp.zeros_like(like.count), size=size, gram=gram)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import RETRY, Estimate, Form, Problem, first_failure
 from jaxfit.methods.shared.basis import mean_point
 from jaxfit.methods.shared.regression import (
     Regression,
@@ -21,9 +22,7 @@ from jaxfit.methods.squares.digits import NOISE, holds, in_range, inflation, lim
 from jaxfit.model import Line
 from jaxfit.numerics.double import Double, exact_product, exact_sum
 from jaxfit.numerics.floats import Array, epsilon, pin, truncate
-from jaxfit.numerics.polynomial import expand
 from jaxfit.numerics.sums import FEW_COLUMNS, Moments, moments, product, reduce_each, sum_each
-from jaxfit.problem import RETRY, Estimate, Form, Problem, first_failure
 from jaxfit.status import Status
 
 
@@ -58,7 +57,7 @@ class FloatSums:
         return Frame(_early_number(sample.x), _early_number(sample.y))
 
     def sums(self, problem: Problem, frame: Frame) -> Moments:
-        features = expand(problem.x_from(frame.origin), problem.form.degree)
+        features = problem.form.design.columns(problem.x_from(frame.origin))
         weights = problem.weights if problem.form.weighting else None
         return moments(features, self._response(problem, frame), weights, problem.present)
 
@@ -107,9 +106,9 @@ class ResidualSums(FloatSums):
 
     def reframe(self, estimate: Estimate) -> Frame:
         """The first fit, moved to the mean of x, where its error is least."""
-        slope = _finite_or_zero(estimate["coef"])
-        to_mean = _finite_or_zero(-estimate["tilt"] / estimate["root"][0])
-        return Frame(estimate["origin"] + to_mean, estimate["level"] + product(to_mean, slope), slope)
+        slope = _finite_or_zero(estimate.coef)
+        to_mean = _finite_or_zero(-estimate.errors.tilt / estimate.errors.root[0])
+        return Frame(estimate.origin + to_mean, estimate.level + product(to_mean, slope), slope)
 
     def _response(self, problem: Problem, frame: Frame) -> Array:
         dx, dy = exact_offsets(problem, frame.origin, frame.level)
@@ -141,7 +140,7 @@ class CompleteSums(FloatSums):
 
     def sums(self, problem: Problem, frame: Frame) -> Moments:
         design = _design(problem)
-        features, weights = expand(design.x_from(frame.origin), problem.form.degree), design.weights
+        features, weights = problem.form.design.columns(design.x_from(frame.origin)), design.weights
         response = jnp.where(design.present, problem.y - frame.level, 0)
         by_x = moments(features, design.y, weights, design.present)
         if problem.form.terms > FEW_COLUMNS:

@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import Errors, Estimate, Form, Problem, first_failure
 from jaxfit.methods.shared.basis import mean_point, rounding_of_x
-from jaxfit.methods.shared.regression import Errors, assemble, noise_level, with_constant
+from jaxfit.methods.shared.regression import assemble, noise_level, with_constant
 from jaxfit.methods.squares.float_sums import Frame, fewest_points
 from jaxfit.model import Line
 from jaxfit.numerics.control import only_if
 from jaxfit.numerics.floats import Array, epsilon, norm
 from jaxfit.numerics.linalg import one_at_a_time
 from jaxfit.numerics.sums import product
-from jaxfit.problem import Estimate, Form, Problem, first_failure
 from jaxfit.status import Status
 
 

@@ -9,25 +9,15 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
+from jaxfit.contract import RETRY, Errors, Estimate, Form, Problem, first_failure
 from jaxfit.methods.shared.basis import mean_point
-from jaxfit.methods.shared.regression import (
-    Errors,
-    Regression,
-    about_zero,
-    assemble,
-    explained,
-    noise_level,
-    regress,
-    scatter,
-)
+from jaxfit.methods.shared.regression import Regression, about_zero, assemble, explained, noise_level, regress, scatter
 from jaxfit.methods.squares.digits import holds, in_range, inflation, limits_for, rounding_errors
 from jaxfit.methods.squares.float_sums import FloatSums, fewest_points
 from jaxfit.methods.squares.float_sums import Frame as PlainFrame
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon, pin
-from jaxfit.numerics.polynomial import expand
 from jaxfit.numerics.sums import Moments, moments, product
-from jaxfit.problem import RETRY, Estimate, Form, Problem, first_failure
 from jaxfit.status import Status
 
 
@@ -59,7 +49,7 @@ class WhitenedSums:
         return Frame(origin, level, centre, fit.line.coef, mix, unmix)
 
     def sums(self, problem: Problem, frame: Frame) -> Moments:
-        features = pin(expand(problem.x_from(frame.origin), problem.form.degree) - frame.centre)
+        features = pin(problem.form.design.columns(problem.x_from(frame.origin)) - frame.centre)
         features = jnp.where(problem.present[:, None], features, 0)
         residuals = pin(problem.y_from(frame.level) - product(features, frame.slopes))
         weights = problem.weights if problem.form.weighting else None

@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import RETRY, Errors, Estimate, Form, Problem, first_failure
 from jaxfit.methods.shared.basis import Basis, mean_point
-from jaxfit.methods.shared.regression import Errors, explained
+from jaxfit.methods.shared.regression import explained
 from jaxfit.methods.squares.digits import limits_for
 from jaxfit.methods.squares.float_sums import fewest_points
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon
 from jaxfit.numerics.linalg import one_at_a_time
 from jaxfit.numerics.sums import product, sum_each
-from jaxfit.problem import RETRY, Estimate, Form, Problem, first_failure
 from jaxfit.status import Status
 
 

@@ -8,14 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import Errors, Estimate, Problem, first_failure
 from jaxfit.methods.shared.basis import Basis, mean_point
-from jaxfit.methods.shared.regression import Errors, about_zero, explained, scatter
+from jaxfit.methods.shared.regression import about_zero, explained, scatter
 from jaxfit.methods.stepping.objective import Batch, OwnFunction, with_gradient
 from jaxfit.model import Line, predict, squared_error, squared_error_grad
 from jaxfit.numerics.floats import Array, epsilon
-from jaxfit.numerics.polynomial import expand
 from jaxfit.numerics.sums import FEW_COLUMNS, product, sum_each, total
-from jaxfit.problem import Estimate, Problem, first_failure
 from jaxfit.status import Status
 
 if TYPE_CHECKING:
@@ -39,7 +38,7 @@ class Landscape:
         self._standard = Batch(self._basis.features(problem), self._basis.response(problem), weights / total(weights))
         self.everything = self._standard
         if not (self._is_mse and standardize):
-            x, y = expand(problem.x_from(0.0), form.degree), problem.y_from(0.0)
+            x, y = form.design.columns(problem.x_from(0.0)), problem.y_from(0.0)
             self.everything = Batch(x, y, self._standard.weights)
         unusable = problem.invalid
 
@@ -145,7 +144,7 @@ class Landscape:
             rounding = jnp.minimum(rounding * (1 + offsets), rounding**0.5)
         return jnp.maximum(jnp.abs(gradient.coef).max(), jnp.abs(gradient.intercept)) <= jnp.maximum(tol, rounding)
 
-    def estimate(self, line: Line, **others: Array) -> Estimate:
+    def estimate(self, line: Line, status: Array) -> Estimate:
         problem, form, basis = self._problem, self._problem.form, self._basis
         standard = line if self._standardize else self._from_user(line)
         x, y, shares = self._standard
@@ -163,8 +162,8 @@ class Landscape:
             at_minimum = excess <= jnp.fmax((NEAR_ENOUGH * stderr) ** 2, epsilon(excess))
             errors = errors.times(jnp.where(self._whitened & at_minimum, stderr, np.nan))
         r2 = explained(mean_square, variance)
-        estimate = basis.estimate(problem, standard, errors, scale=scale, r2=r2, **others)
-        return estimate if self._standardize else estimate | line._asdict()
+        estimate = basis.estimate(problem, standard, errors, scale=scale, r2=r2, status=status)
+        return estimate if self._standardize else estimate._replace(coef=line.coef, intercept=line.intercept)
 
 
 def _summed_point_gradients(line: Line, batch: Batch) -> Line:
@@ -183,7 +182,7 @@ def _for_own_functions(problem: Problem, batch: Batch) -> Batch:
     stand_in = jnp.argmax(problem.present)
     x = jnp.where(problem.present[:, None], batch.x, batch.x[stand_in])
     y = jnp.where(problem.present, batch.y, batch.y[stand_in])
-    return Batch(x[:, 0] if problem.form.flat_x and problem.form.degree == 1 else x, y, problem.weights)
+    return Batch(x[:, 0] if problem.form.design.flat_x and problem.form.degree == 1 else x, y, problem.weights)
 
 
 def _standard_basis(problem: Problem) -> tuple[Basis, Array, Array]:

@@ -8,13 +8,13 @@ import numpy as np
 import optax
 from jax import lax
 
+from jaxfit.contract import Problem
 from jaxfit.methods.shared.sampling import positions_by_rank, stratified
 from jaxfit.methods.stepping.landscape import Landscape
 from jaxfit.methods.stepping.objective import Batch
 from jaxfit.model import Line
 from jaxfit.numerics.control import choose, take
 from jaxfit.numerics.floats import Array
-from jaxfit.problem import Problem
 
 if TYPE_CHECKING:
     from jaxfit.methods.descent import Descent
