@@ -12,9 +12,6 @@ from jaxfit.fitting import DEFAULT_METHOD, check_method, context_of, report_outc
 from jaxfit.forking import refuse_if_forked
 from jaxfit.inputs.values import as_key
 from jaxfit.inputs.weights import common_weight
-from jaxfit.layout.flat import typed
-from jaxfit.layout.progress import Progress
-from jaxfit.layout.stream import Stream
 from jaxfit.report.failures import invalid_value
 from jaxfit.result import Fit
 from jaxfit.status import FitError, Status
@@ -48,15 +45,13 @@ def fit_stream(
     stage = solver.stages(form, 2**62)[-1]
     if stage.summary is None:
         raise ValueError(f"fit_stream reads the data once, which only LeastSquares(cov='classic') can do; got {method}")
-    with Progress(progress) as bar:
-        bar.open_ended = True
-        stream = Stream(layout.start_job(first.data, solver, as_key(0), bar), stage)
+    with layout.Stream(first.data, solver, stage, as_key(0), progress) as stream:
         weight = np.zeros(())
         for part in itertools.chain([first], parts):
             stream.add(part.data)
             own = common_weight(part.data.fields.get("weights", np.ones(1)))
             weight = own if weight == 0 else weight if own in (0, weight) else np.array(np.nan)
-        estimate = typed(stream.estimate())
+        estimate = stream.estimate()
     if weight != 1 or form.weighting:
         estimate.extras["weight"], form = np.asarray(weight, float), form._replace(weighting="weights")
     context = context_of(first, type(method), per)._replace(form=form._replace(ticks=NO_TICKS))

@@ -1,5 +1,6 @@
 """A method's answer."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -25,11 +26,15 @@ class Output(NamedTuple):
     shows_failure: bool = False
     """It is kept when the fit fails, as it shows what went wrong."""
 
+    def bytes(self, n: int, dtype: np.dtype) -> int:
+        """For a dataset of n points."""
+        return (n if self.per_point else math.prod(self.shape)) * (1 if self.kind is bool else dtype.itemsize)
+
 
 class Estimate(NamedTuple):
     """The fit of one dataset; for many, each array has the batch's axes in front.
 
-    The shapes follow from the method and the form alone: see `Method.shapes`.
+    The shapes follow from the form and from what the method declares, never from the numbers.
     """
 
     status: Array
@@ -56,9 +61,7 @@ class Estimate(NamedTuple):
         design, nan = problem.form.design, jnp.full((), np.nan, problem.y.dtype)
         coef, origin = jnp.full(design.terms, nan), jnp.full(design.features, nan)
         local_coef, errors = coef if design.degree > 1 else None, Errors.unknown(coef)
-        return Estimate(
-            status, problem.count, coef, nan, nan, nan, origin, nan, local_coef, errors, {}, {}
-        )
+        return Estimate(status, problem.count, coef, nan, nan, nan, origin, nan, local_coef, errors, {}, {})
 
     @property
     def slopes(self) -> Array:
@@ -73,14 +76,20 @@ class Estimate(NamedTuple):
         mapped: Estimate = jax.tree.map(function, self, *others)
         return mapped
 
+    def where(self, kept: Array, otherwise: "Estimate") -> "Estimate":
+        """Inside a kernel: these estimates for the datasets that are `kept`, and the others for the rest."""
+        return self.map(
+            lambda own, other: jnp.where(kept.reshape(kept.shape + (1,) * (own.ndim - kept.ndim)), own, other),
+            otherwise,
+        )
+
     def blanked(self, failed: Array, outputs: Mapping[str, Output]) -> "Estimate":
-        """Inside a kernel: with NaN and False for the results of datasets that failed. Counts stay."""
+        """Inside a kernel: with NaN and False for the results, if this one dataset failed. Counts stay."""
 
         def blank(values: Array) -> Array:
             if values.dtype.kind == "i":
                 return values
-            where = failed.reshape(failed.shape + (1,) * (values.ndim - failed.ndim))
-            return jnp.where(where, False if values.dtype == bool else np.nan, values)
+            return jnp.where(failed, False if values.dtype == bool else np.nan, values)
 
         kept = {name: self.extras[name] for name, output in outputs.items() if output.shows_failure}
         return self.map(blank).with_extras(**kept)

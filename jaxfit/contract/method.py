@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
-from jaxfit.contract.errors import Errors, root_columns
 from jaxfit.contract.estimate import Estimate, Output
 from jaxfit.contract.problem import Form, Problem
 from jaxfit.contract.stage import Stage
@@ -70,34 +69,6 @@ class Method:
     def outputs(self, form: Form) -> dict[str, Output]:
         """The results that this method gives beyond the common ones, by name."""
         return {}
-
-    def gives_errors(self, form: Form, n: int) -> bool:
-        """Whether a fit of n points can have a covariance."""
-        return True
-
-    def shapes(self, form: Form, n: int, dtype: np.dtype) -> Estimate:
-        """The shape and dtype of each array of the estimate of one dataset of n points."""
-        dtypes = {float: dtype, int: np.dtype(f"int{8 * dtype.itemsize}"), bool: np.dtype(bool)}
-
-        def shaped(*shape: int, kind: type = float) -> Any:
-            return jax.ShapeDtypeStruct(shape, dtypes[kind])
-
-        terms, outputs = form.terms, self.outputs(form)
-        columns = root_columns(terms, self.gives_errors(form, n))
-        return Estimate(
-            status=shaped(kind=int),
-            n_obs=shaped(kind=int),
-            coef=shaped(terms),
-            intercept=shaped(),
-            scale=shaped(),
-            r2=shaped(),
-            origin=shaped(form.features),
-            level=shaped(),
-            local_coef=shaped(terms) if form.degree > 1 else None,
-            errors=Errors(shaped(), shaped(columns), shaped(terms, columns)),
-            extras={name: shaped(*one.shape, kind=one.kind) for name, one in outputs.items() if not one.per_point},
-            per_point={name: shaped(n, kind=one.kind) for name, one in outputs.items() if one.per_point},
-        )
 
     @functools.cached_property
     def has_plain_settings(self) -> bool:

@@ -62,9 +62,9 @@ class Problem:
     form: Form = field(metadata={"static": True})
 
     @staticmethod
-    def of(fields: Fields, key: Array, form: Form) -> "Problem":
-        """From host arrays. Integers become a float and what rounding left over, so that centring them is exact."""
-        fields = {name: v.astype(float) if v.dtype == np.float32 else v for name, v in fields.items()}
+    def of(fields: Fields, key: Array, form: Form, dtype: np.dtype) -> "Problem":
+        """In `dtype`. Integers become a float and what rounding left over, so that centring them is exact."""
+        fields = {name: v.astype(dtype) if v.dtype == np.float32 else v for name, v in fields.items()}
         for name, per_unit in zip("xy", form.ticks, strict=True):
             if fields[name].dtype == np.int64:
                 value = from_ticks(fields[name], per_unit)

@@ -63,6 +63,8 @@ class Stage:
     summary: Summary | None = None
     shortcut: bool = field(default=False, compare=False)
     """The next stage gives the same answers. This one spares most data the compiling of code that it never runs."""
+    gives_errors: bool = True
+    """If not, a large covariance takes no room."""
     needs_float64: bool = field(default=False, compare=False)
     """In float32, most ordinary data goes on to the next stage."""
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxfit.forking import refuse_if_forked
 from jaxfit.layout import memory
+from jaxfit.numerics.tuning import Tuning, tuned
 
 MOST_KERNELS = 80
 """The largest hold about 750 maps, and Linux allows a process 65,530."""
@@ -37,6 +38,7 @@ ONE_CORE = {
 """XLA's own threads only get in the way of small work, and of chunks that already fill the cores."""
 
 _kernels: OrderedDict[Hashable, Callable] = OrderedDict()
+_refused_options: set[str] = set()
 _lock = threading.RLock()
 _flatten = jax.tree_util.default_registry.flatten
 
@@ -68,7 +70,7 @@ def _cached(signature: Hashable, build: Callable[[], Callable]) -> Callable:
         return kernel
 
 
-def _fresh_jit(function: Callable, static: tuple, tree: Any) -> Any:
+def _fresh_jit(function: Callable, static: tuple, tree: Any) -> jax.stages.Wrapped:
     """A new function each time, so that JAX's own caches let go of it when ours does."""
 
     def kernel(*leaves: Any) -> Any:
@@ -79,8 +81,30 @@ def _fresh_jit(function: Callable, static: tuple, tree: Any) -> Any:
     return jax.jit(kernel)
 
 
+def _compiled(lowered: jax.stages.Lowered, options: dict[str, Any], place: Any) -> jax.stages.Compiled:
+    """With those of the options that this version of XLA takes. They only add speed."""
+    known = {name: value for name, value in options.items() if name not in _refused_options}
+    try:
+        return lowered.compile(known)
+    except jax.errors.JaxRuntimeError:
+        trivial = jax.jit(lambda value: value + 1).lower(jax.ShapeDtypeStruct((), np.float32, sharding=place))
+        refused = {name for name, value in known.items() if not _compiles(trivial, {name: value})}
+        if not refused:
+            raise
+    _refused_options.update(refused)
+    return _compiled(lowered, options, place)
+
+
+def _compiles(lowered: jax.stages.Lowered, options: dict[str, Any]) -> bool:
+    try:
+        lowered.compile(options)
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
 def call_compiled(
-    function: Callable, static: tuple, arguments: tuple, device: Any, dtype: np.dtype, all_cores: bool
+    function: Callable, static: tuple, arguments: tuple, device: Any, dtype: np.dtype, tuning: Tuning, all_cores: bool
 ) -> Any:
     """`function(*static, *arguments)` from host arrays to host arrays. It runs at once, even inside a trace.
 
@@ -93,17 +117,23 @@ def call_compiled(
     def build() -> Callable:
         place = jax.sharding.NamedSharding(jax.sharding.Mesh([device], "device"), jax.sharding.PartitionSpec())
         shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=place) for leaf in leaves]
-        with jax.enable_x64(wide), jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
+        with (
+            jax.enable_x64(wide),
+            jax.disable_jit(False),
+            jax.debug_nans(False),
+            jax.debug_infs(False),
+            jax.default_device(device),  # or a constant could reserve an accelerator's memory
+            tuned(tuning),
+        ):
             lowered = _fresh_jit(function, static, tree).lower(*shapes)
-        options = CPU_OPTIONS if all_cores else CPU_OPTIONS | ONE_CORE
         if device.platform != "cpu":
-            return lowered.compile()  # type: ignore[no-any-return]
-        kernel = lowered.compile(options)
+            return lowered.compile()
+        kernel = _compiled(lowered, CPU_OPTIONS if all_cores else CPU_OPTIONS | ONE_CORE, place)
         if (needs := kernel.memory_analysis()) is not None:
             memory.require(needs.temp_size_in_bytes + needs.output_size_in_bytes, memory.ONE_DATASET)
-        return kernel  # type: ignore[no-any-return]
+        return kernel
 
-    signature = function, static, tree, device, dtype, all_cores, *[(leaf.shape, leaf.dtype) for leaf in leaves]
+    signature = function, static, tree, device, wide, tuning, all_cores, *[(leaf.shape, leaf.dtype) for leaf in leaves]
     with jax.enable_x64(wide), jax.disable_jit(False):
         results, tree = _flatten(_cached(signature, lambda: _outside_any_mesh(build))(*leaves))
     results[0].block_until_ready()  # unlike the conversion, the wait can be interrupted

@@ -1,59 +1,64 @@
-"""Keeping a sharded fit where its data is."""
+"""What the plan needs to know of a device, and which device fits host arrays."""
 
+import functools
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
+import numpy as np
 
-from jaxfit.contract import Data, Fields
-from jaxfit.layout.flat import Estimate
-
-
-class Placement(NamedTuple):
-    mesh: Any
-    batch_axes: tuple
-    """The mesh axes, or None, along each batch axis."""
-    is_batch_only: bool
+WITH_FLOAT64 = ("cpu", "gpu")
+"""JAX's name for CUDA and ROCm is "gpu". TPUs lack float64, and a platform that is not known here may."""
+ASSUMED_MEMORY = 2**33
+"""Bytes, for an accelerator that does not say."""
 
 
-def placement_of(data: Data) -> Placement | None:
-    """How the data is spread over devices, as far as that is known here."""
-    rank = len(data.batch)
-    found = None
-    for values in (data.fields["y"], *data.fields.values()):
-        if not isinstance(values, jax.Array):
-            continue
-        sharding = jax.typeof(values).sharding if isinstance(values, jax.core.Tracer) else values.sharding
-        if isinstance(sharding, NamedSharding) and any(sharding.spec):
-            axes = (*sharding.spec, *[None] * rank)
-            if any(axes[rank:]):
-                return Placement(sharding.mesh, axes[:rank], False)
-            found = found or Placement(sharding.mesh, axes[:rank], True)
-    return found
+class Device(NamedTuple):
+    platform: str
+    memory: int = ASSUMED_MEMORY
+    """The bytes that JAX may use on an accelerator."""
+    cores: int = 1
+    """Those of a CPU that this process may use."""
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.platform == "cpu"
 
 
-def placed(solve: Callable, placement: Placement | None, rank: int, *arguments: Any) -> Estimate:
-    """`solve(method, key, fields, arrangement)` with each device on its own datasets.
+@functools.cache
+def describe(device: Any) -> Device:
+    if device.platform != "cpu":
+        return Device(device.platform, (device.memory_stats() or {}).get("bytes_limit", ASSUMED_MEMORY))
+    return Device(
+        "cpu", cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
 
-    Where a dataset itself is split, the compiler partitions the program instead, and its sums become all-reduces.
-    """
-    if placement is None:
-        return solve(*arguments)  # type: ignore[no-any-return]
-    mesh, by_batch = placement.mesh, PartitionSpec(*placement.batch_axes)
-    explicit = AxisType.Explicit in mesh.axis_types
-    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-        if not placement.is_batch_only:
-            whole = jax.sharding.auto_axes(solve, out_sharding=by_batch) if explicit else solve
-            return whole(*arguments)  # type: ignore[no-any-return]
-        method, key, fields, arrangement = arguments
-        specs: Fields = {
-            name: PartitionSpec(*(axis if size > 1 else None for axis, size in zip(by_batch, v.shape, strict=False)))
-            for name, v in fields.items()
-        }
-        if explicit:
-            fields = jax.sharding.reshard(fields, specs)
-        everywhere = PartitionSpec()
-        in_specs = everywhere, everywhere, specs, everywhere
-        local = jax.shard_map(solve, in_specs=in_specs, out_specs=by_batch, mesh=mesh, check_vma=False)
-        return local(method, key, fields, arrangement)  # type: ignore[no-any-return]
+
+def default_device() -> Any:
+    chosen = jax.config.jax_default_device
+    return _first_of(chosen) if chosen is None or isinstance(chosen, str) else chosen
+
+
+@functools.cache
+def _first_of(backend: str | None) -> Any:
+    return jax.local_devices(backend=backend)[0]
+
+
+def device_for_host_arrays(dtype: np.dtype, is_heavy: Callable[[], bool]) -> Any:
+    """Where they finish first, unless the user chose a device. Light work is done before it could be sent."""
+    device = default_device()
+    if device.platform == "cpu":
+        return device
+    is_able = dtype != np.float64 or device.platform in WITH_FLOAT64
+    if is_able and (jax.config.jax_default_device is not None or is_heavy()):
+        return device
+    try:
+        return _first_of("cpu")
+    except RuntimeError:
+        if is_able:
+            return device
+        raise RuntimeError(
+            f"NumPy arrays are fitted in float64, which {device.platform} lacks, and JAX_PLATFORMS leaves out the CPU. "
+            "Add cpu to it, or pass float32 JAX arrays"
+        ) from None

@@ -1,52 +1,76 @@
-"""Which rows make up each group, arranged as a few dense batches of groups of similar size."""
+"""Which rows make up each group and each window, for NumPy and JAX arrays alike."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.contract import Grouping
+from jaxfit.contract import Fields, Grouping
+from jaxfit.layout.plan import size_classes
+from jaxfit.numerics.floats import Array, namespace
 
 
-class Bucket(NamedTuple):
-    groups: np.ndarray
-    rows: np.ndarray
-    """(groups, length) row numbers, with -1 for padding."""
+def group_sizes(grouping: Grouping) -> np.ndarray:
+    """On the host, as they decide shapes. Codes on a device are counted there."""
+    if isinstance(grouping.codes, np.ndarray):
+        return np.bincount(grouping.codes + 1, minlength=grouping.size + 1)[1:]
+    with jax.ensure_compile_time_eval():
+        return np.asarray(jnp.bincount(grouping.codes + 1, length=grouping.size + 1))[1:]
 
 
-def rows_by_group(codes: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """The chosen rows, ordered by group and then as they came. Sorting packed integers beats a stable argsort."""
-    rows = np.flatnonzero(chosen)
-    bits = len(codes).bit_length()
-    keys = codes[rows].astype(np.int64) << bits | rows
-    keys.sort()
-    return keys & ((1 << bits) - 1)  # type: ignore[no-any-return]
+def rows_by_group(codes: Array) -> Array:
+    """The rows ordered by group and then as they came; those of no group last."""
+    if not isinstance(codes, np.ndarray):
+        return jnp.argsort(codes.astype(np.uint32), stable=True).astype(np.int32)
+    bits = len(codes).bit_length()  # sorting packed integers beats a stable argsort
+    keys = codes.astype(np.int64) << bits | np.arange(len(codes))
+    keys.view(np.uint64).sort()
+    return keys & ((1 << bits) - 1)
 
 
-def buckets(grouping: Grouping, pad: bool, groups: np.ndarray | None = None) -> Iterator[Bucket]:
-    """Batches that cover the given groups, or all. Padding at most doubles a group, so memory follows the rows."""
-    if groups is None:
-        groups, chosen = np.arange(grouping.size), grouping.codes >= 0
-    else:
-        wanted = np.zeros(grouping.size + 1, bool)
-        wanted[groups] = True
-        chosen = wanted[grouping.codes]
-    order = rows_by_group(grouping.codes, chosen)
-    sizes = np.bincount(grouping.codes[order], minlength=grouping.size)[groups]
-    starts = np.cumsum(sizes) - sizes
-    classes = np.ceil(np.log2(np.maximum(sizes, 8))) if pad else sizes
-    # The longest first: results take their shapes from it, as groups too short for errors give one column of NaN.
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Bucket:
+    """Groups of similar size, which are solved as one dense batch."""
+
+    groups: Array
+    starts: Array
+    """Of each among the ordered rows."""
+    sizes: Array
+    length: int = field(metadata={"static": True})
+
+    def rows(self, order: Array) -> Array:
+        """(groups, length) row numbers, with -1 for padding."""
+        xp = namespace(order, self.starts)
+        places = xp.arange(self.length, dtype=self.starts.dtype)
+        rows = xp.take(order, self.starts[:, None] + places, mode="clip")
+        padded: Array = xp.where(places < self.sizes[:, None], rows, -1)
+        return padded
+
+
+def buckets(groups: np.ndarray, sizes: np.ndarray, pads: bool) -> Iterator[Bucket]:
+    """For these groups, whose rows follow one another in order. The longest come first."""
+    starts, classes = np.cumsum(sizes) - sizes, size_classes(sizes, pads)
     for size_class in np.unique(classes)[::-1]:
         members = np.flatnonzero(classes == size_class)
-        places = np.arange(sizes[members].max())
-        rows = order.take(starts[members, None] + places, mode="clip")
-        rows[places >= sizes[members, None]] = -1
-        yield Bucket(groups[members], rows)
+        yield Bucket(groups[members], starts[members], sizes[members], int(sizes[members].max()))
 
 
-def places_in_group(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """All rows ordered by group, and each one's place in its group; zero for rows that have no label."""
-    order = rows_by_group(codes + 1, np.ones(len(codes), bool))
-    ordered, positions = codes[order], np.arange(len(codes))
-    firsts = np.r_[True, ordered[1:] != ordered[:-1]] | (ordered < 0)
-    return order, positions - np.maximum.accumulate(np.where(firsts, positions, 0))
+def places_in_group(ordered_codes: Array, sizes: Array) -> Array:
+    """Each ordered row's place in its group; zero for rows of no group."""
+    xp = namespace(ordered_codes, sizes)
+    starts = xp.concatenate([xp.cumsum(sizes) - sizes, xp.zeros(1, sizes.dtype)])
+    places: Array = xp.where(ordered_codes < 0, 0, xp.arange(len(ordered_codes)) - starts[ordered_codes])
+    return places
+
+
+def joined(fields: Fields, batch: tuple[int, ...], order: Array | None) -> Fields:
+    """All series end to end, each with its rows in this order. Windows that straddle a joint must be struck out."""
+    rank, series = len(batch), {}
+    for name, values in fields.items():
+        xp = namespace(values)
+        values = values if order is None else xp.take(values, order, axis=rank)
+        series[name] = xp.broadcast_to(values, batch + values.shape[rank:]).reshape(-1, *values.shape[rank + 1 :])
+    return series

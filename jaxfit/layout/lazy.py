@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxfit.contract import Data, Fields
-from jaxfit.layout.flat import Estimate
+from jaxfit.contract import Data, Estimate, Fields
 
 
 def solve_lazy(data: Data, solve: Callable[[Data], Estimate]) -> Estimate:
@@ -36,7 +35,7 @@ def solve_lazy(data: Data, solve: Callable[[Data], Estimate]) -> Estimate:
                 solve, dask.delayed(data._replace(fields={}, batch=batch), traverse=False), fields
             )
         )
-    results = dask.compute(*tasks)
+    results: tuple[Estimate, ...] = dask.compute(*tasks)
 
     def join(parts: list[np.ndarray], axis: int) -> np.ndarray:
         if axis == rank:
@@ -44,7 +43,7 @@ def solve_lazy(data: Data, solve: Callable[[Data], Estimate]) -> Estimate:
         each = math.prod(grid[axis + 1 :])
         return np.concatenate([join(parts[i : i + each], axis + 1) for i in range(0, len(parts), each)], axis)
 
-    return {name: join([result[name] for result in results], 0) for name in results[0]}
+    return results[0].map(lambda *parts: join(list(parts), 0), *results[1:])
 
 
 def _solve_block(solve: Callable[[Data], Estimate], data: Data, fields: Fields) -> Estimate:

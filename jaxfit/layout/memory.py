@@ -1,11 +1,10 @@
 """Refusing work that cannot fit in memory, before it begins. The system would grant the memory, and then kill."""
 
-import math
-
 import jax
+import numpy as np
 
-from jaxfit.contract import Data, Grouping, Method
-from jaxfit.layout.flat import flat
+from jaxfit.contract import Data, Method
+from jaxfit.contract.errors import root_columns
 
 SURELY_FITS = 2**28
 ONE_DATASET = "Solving one dataset of this size with this method"
@@ -27,17 +26,22 @@ def require(size: int, purpose: str, remedy: str = "Fit fewer points or features
         )
 
 
-def require_room_for_results(data: Data, method: Method, grouping: Grouping | None, window: int | None) -> None:
-    per_series = data.n if window else 1 if grouping is None else grouping.size
-    count = math.prod(data.batch) * per_series
-    parts = {
-        name: v.size * v.dtype.itemsize
-        for name, v in flat(method.shapes(data.form, window or data.n // per_series, data.dtype)).items()
-    }
-    size = count * sum(parts.values())
-    if size > SURELY_FITS and _stay_here(data):
-        largest = max(parts, key=parts.__getitem__)
-        require(size, f"The {largest} of {count:,} fit{'s' * (count > 1)}", "Fit fewer datasets at a time")
+def require_room_for_results(data: Data, method: Method, count: int, n: int) -> None:
+    """For `count` fits of about n points."""
+    terms, outputs = data.form.terms, method.outputs(data.form)
+    parts = {name: output.bytes(n, data.dtype) for name, output in outputs.items()}
+    if count * (sum(parts.values()) + _curve_bytes(terms, terms, data.dtype)) <= SURELY_FITS or not _stay_here(data):
+        return
+    has_errors = method.stages(data.form, n)[0].gives_errors
+    words = "coefficients and errors" if has_errors else "coefficients"
+    parts[words] = _curve_bytes(terms, root_columns(terms, has_errors), data.dtype)
+    purpose = f"The {max(parts, key=parts.__getitem__)} of {count:,} fit{'s' * (count > 1)}"
+    require(count * sum(parts.values()), purpose, "Fit fewer datasets at a time")
+
+
+def _curve_bytes(terms: int, columns: int, dtype: np.dtype) -> int:
+    """The root of the covariance, three vectors and seven numbers."""
+    return (terms * columns + 3 * terms + 7) * dtype.itemsize
 
 
 def _stay_here(data: Data) -> bool:

@@ -140,9 +140,6 @@ class Descent(Method):
         history = {"history": Output((self.history,), shows_failure=True)} if self.history else {}
         return {"steps": Output(kind=int)} | history
 
-    def gives_errors(self, form: Form, n: int) -> bool:
-        return self.loss is None and form.terms <= MOST_WHITENED
-
     @property
     def tolerates_padding(self) -> bool:
         """A user's function may ignore its weights, and would then count the padding."""
@@ -157,10 +154,10 @@ class Descent(Method):
         steps = 1 if isinstance(self.steps, jax.Array) else max(int(self.steps), 1)
         cost = Cost(per_point=32 * form.terms, per_dataset=self.history, turns=steps)
         if all(function.takes_weights for function in self.own_functions):
-            return (Stage(_solve, cost),)
+            return (Stage(_solve, cost, gives_errors=self.loss is None and form.terms <= MOST_WHITENED),)
         if form.weighting:
             raise ValueError("With weights or sigma, loss and grad need a fourth argument: (line, x, y, weights)")
-        return Stage(_solve_complete, cost), Stage(_solve_with_gaps, cost)
+        return tuple(Stage(solve, cost, gives_errors=False) for solve in (_solve_complete, _solve_with_gaps))
 
 
 def _solve_complete(method: Descent, problem: Problem) -> Estimate:

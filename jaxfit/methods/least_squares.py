@@ -59,16 +59,13 @@ class LeastSquares(Method):
 
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
         if wide.is_wide(form, n):
-            return Stage(wide.solve_by_cholesky), Stage(wide.solve_by_qr)
+            return Stage(wide.solve_by_cholesky, gives_errors=False), Stage(wide.solve_by_qr, gives_errors=False)
         if form.terms > MOST_TERMS:
             raise ValueError(
                 f"LeastSquares takes up to {MOST_TERMS:,} features unless they outnumber the points, "
                 f"and x has {form.terms:,}. Use GradientDescent"
             )
         return _stages(form, self.cov == "classic", n >= MANY_POINTS)
-
-    def gives_errors(self, form: Form, n: int) -> bool:
-        return not wide.is_wide(form, n)
 
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
         if wide.is_wide(problem.form, len(problem)):

@@ -11,12 +11,11 @@ import numpy as np
 
 from jaxfit.contract import Data, Fields
 from jaxfit.layout import memory
+from jaxfit.layout.host.results import Selection
 from jaxfit.numerics.floats import Array
 
 ALIGNMENT = 64
 LARGEST_KEPT_BUFFER = 2**24
-
-Selection = slice | np.ndarray
 
 _scratch = threading.local()
 
@@ -78,7 +77,7 @@ def release(fields: Fields) -> None:
             pages.madvise(mmap.MADV_DONTNEED)
 
 
-class Rows:
+class Datasets:
     """The datasets of a batch, numbered in C order."""
 
     def __init__(self, data: Data) -> None:
@@ -105,21 +104,28 @@ class Rows:
                 self.own[name] = values
                 self.ragged.add(name)
 
+    @property
+    def lie_side_by_side(self) -> bool:
+        """Like the pixels of a stack of images, with one value for each point."""
+        flat = [values for name, values in self.own.items() if name not in self.ragged]
+        one_each = all(math.prod(self.tails[name]) == 1 for name in self.own)
+        return one_each and bool(flat) and all(abs(values.strides[0]) < abs(values.strides[1]) for values in flat)
+
     def take(self, name: str, rows: Selection | int) -> np.ndarray:
         if name not in self.ragged:
             return self.own[name][rows]  # type: ignore[no-any-return]
         numbers = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
         return self.own[name][np.unravel_index(numbers, self.batch)]  # type: ignore[no-any-return]
 
-    def dataset(self, number: int) -> Fields:
+    def __getitem__(self, number: int) -> Fields:
         return self.shared | {name: self.take(name, number) for name in self.own}
 
-    def load(self, rows: Selection, capacity: int, length: int) -> Fields:
-        """The own fields of these rows, padded with gaps to `capacity` rows of `length` points."""
+    def load(self, rows: Selection, room: int, filled: int, length: int) -> Fields:
+        """The own fields of these rows in a buffer of `room`, padded with gaps to `filled` rows of `length` points."""
         loaded, used = {}, size_of(rows)
         for name, values in self.own.items():
-            buffer = scratch(name, (capacity, length, *self.tails[name]), storable(values, self.dtype))
-            buffer[:used, : self.n], buffer[used:] = self.take(name, rows), gap(buffer.dtype)
+            buffer = scratch(name, (room, length, *self.tails[name]), storable(values, self.dtype))
+            buffer[:used, : self.n], buffer[used:filled] = self.take(name, rows), gap(buffer.dtype)
             if name == "y":
                 buffer[:used, self.n :] = gap(buffer.dtype)
             loaded[name] = numeric(buffer)

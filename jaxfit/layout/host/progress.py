@@ -9,12 +9,12 @@ PATIENCE = 1.5
 
 
 class Progress:
-    def __init__(self, wanted: bool | None) -> None:
+    def __init__(self, wanted: bool | None, open_ended: bool = False) -> None:
         self._wanted = wanted
         self._start = time.monotonic()
         self._total = self._done = 0
         self._bar: Any = None
-        self.open_ended = False
+        self._open_ended = open_ended
 
     def expect(self, points: int) -> None:
         self._total += points
@@ -35,7 +35,7 @@ class Progress:
         self._bar.update(points)
 
     def _goal(self) -> int | None:
-        return None if self.open_ended else self._total
+        return None if self._open_ended else self._total
 
     def __enter__(self) -> "Progress":
         return self

@@ -1,6 +1,6 @@
 """Passing host arrays to kernels without copying them, and without their sizes entering the compiled shapes.
 
-A kernel gets a flat, aligned stretch of a standard length, and reads from it at positions known only when it runs.
+A kernel gets a flat, aligned span of a standard length, and reads from it at positions known only when it runs.
 """
 
 import math
@@ -11,15 +11,15 @@ from jax import lax
 from numpy.lib.stride_tricks import as_strided
 
 from jaxfit.contract import Fields, Stage
-from jaxfit.layout.job import Job
-from jaxfit.layout.loading import ALIGNMENT, large_map, numeric, scratch, storable
+from jaxfit.layout.host.job import Job
+from jaxfit.layout.host.loading import ALIGNMENT, large_map, numeric, scratch, storable
 from jaxfit.numerics.floats import Array
 
 MARGIN = 16
-"""Elements of slack in a stretch: enough to begin at an aligned one."""
+"""Elements of slack in a span: enough to begin at an aligned one."""
 
 
-class Stretch(NamedTuple):
+class Span(NamedTuple):
     flat: Array
     start: Array
     """Where in `flat` the wanted elements begin."""
@@ -39,11 +39,10 @@ def _length(size: int) -> int:
     return size + -size % MARGIN + MARGIN
 
 
-def chunk_for(job: Job, stage: Stage, fields: Fields) -> int:
-    """Points at a time. A line's first sums store nothing, so only copying or paging in limits them."""
-    streams = job.form.terms == 1 and stage.summary is not None and stage.summary.frame_points(job.form) is not None
-    in_memory = all(_is_plain(values, job.dtype) and large_map(values) is None for values in fields.values())
-    return job.chunk(stage) * (4 if streams and in_memory and job.device.platform == "cpu" else 1)
+def streams(job: Job, stage: Stage, fields: Fields) -> bool:
+    """Whether the points can be summed as they are read: no pass for a frame, and no copying or paging in."""
+    one_pass = stage.summary is not None and stage.summary.frame_points(job.form) is not None
+    return one_pass and all(_is_plain(values, job.dtype) and large_map(values) is None for values in fields.values())
 
 
 def _is_plain(values: np.ndarray, dtype: np.dtype) -> bool:
@@ -62,18 +61,18 @@ class Memory:
 
     @staticmethod
     def of(values: np.ndarray, dtype: np.dtype, size: int) -> "Memory | None":
-        """None unless a fit in `dtype` can take stretches of `size` elements from these values as they lie."""
+        """None unless a fit in `dtype` can take spans of `size` elements from these values as they lie."""
         return Memory(values) if _is_plain(values, dtype) and values.size >= _length(size) else None
 
-    def stretch(self, start: int, size: int) -> Stretch:
+    def span(self, start: int, size: int) -> Span:
         """Holds `size` elements from `start` on, or as many of them as exist."""
         start += self._lead
         first = min(start - start % self._per_line, len(self._flat) - _length(size))
-        return Stretch(self._flat[first : first + _length(size)], np.array(start - first))
+        return Span(self._flat[first : first + _length(size)], np.array(start - first))
 
 
-def copied(name: str, values: np.ndarray, dtype: np.dtype, skip: int, size: int) -> Stretch:
-    """Like a stretch of `size` elements from a `Memory`, with `values` from position `skip` on and rubbish around."""
+def copied(name: str, values: np.ndarray, dtype: np.dtype, skip: int, size: int) -> Span:
+    """Like a span of `size` elements from a `Memory`, with `values` from position `skip` on and rubbish around."""
     buffer = scratch(name, (_length(size),), storable(values, dtype))
     buffer[skip : skip + values.size].reshape(values.shape)[...] = values
-    return Stretch(numeric(buffer), np.array(0))
+    return Span(numeric(buffer), np.array(0))

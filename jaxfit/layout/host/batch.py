@@ -1,0 +1,117 @@
+"""One host dataset, or a batch of them, a stage at a time."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import jax
+import numpy as np
+from jax import lax
+
+from jaxfit.contract import Data, Estimate, Fields, Stage
+from jaxfit.layout.host import rows, stack
+from jaxfit.layout.host.in_place import streams
+from jaxfit.layout.host.job import Job, Pending, escalate
+from jaxfit.layout.host.loading import Datasets, load_dataset, release, size_of
+from jaxfit.layout.host.long import solve_long
+from jaxfit.layout.host.results import Packed, Results, Selection, pack, pack_single
+from jaxfit.layout.kernels.batch import in_blocks, solve_each
+from jaxfit.layout.kernels.solver import Solver
+from jaxfit.numerics.floats import Array
+
+
+def solve_single(job: Job, fields: Fields) -> Estimate:
+    n = len(fields["y"])
+    results, stages = Results(1, n), job.stages(n)
+
+    def attempt(stage: Stage, _: Pending) -> None:
+        if job.plan.is_long(stage, n, 1):
+            results.packed = solve_long(job, stage, stages, fields)
+            return
+        length = job.plan.single_length(stage, n)
+        job.progress.expect(n)
+        padded = load_dataset(fields, length, job.dtype)
+        results.packed = job.call(_solve_one, stage, (), padded, all_cores=job.plan.single_uses_all_cores(length))
+        job.progress.advance(n)
+
+    escalate((partial(attempt, stage) for stage in stages), results)
+    return results.estimates(0)
+
+
+def _solve_one(solver: Solver, fields: Fields) -> Packed:
+    return pack_single(solver.solve(fields))
+
+
+def solve_batch(job: Job, data: Data) -> Estimate:
+    rank = len(data.batch)
+    job.form = job.form._replace(shared_design=data.shares_design)
+    order = list(range(rank))
+    if rank > 1:  # walk the datasets in the order they have in memory
+        order.sort(key=lambda axis: -abs(np.asarray(data.fields["y"]).strides[axis]))
+        fields = {name: v.transpose(*order, *range(rank, v.ndim)) for name, v in data.fields.items()}
+        data = data._replace(fields=fields, batch=tuple(data.batch[axis] for axis in order))
+    results = Results(math.prod(data.batch), data.n)
+    escalate(dense_attempts(job, Datasets(data), results), results)
+    if rank == 1:
+        return results.estimates()
+    back = np.argsort(order).tolist()
+    shaped = results.estimates().map(lambda values: values.reshape(data.batch + values.shape[1:]))
+    return shaped.map(lambda values: values.transpose(*back, *range(rank, values.ndim)))
+
+
+def dense_attempts(job: Job, datasets: Datasets, results: Results) -> Iterator[Callable[[Pending], None]]:
+    """One for each stage, which solves each dataset by itself."""
+    stages = job.stages(datasets.n)
+    return (partial(_attempt, job, stage, stages, datasets, results) for stage in stages)
+
+
+def _attempt(
+    job: Job, stage: Stage, stages: tuple[Stage, ...], datasets: Datasets, results: Results, pending: Pending
+) -> None:
+    if job.plan.is_long(stage, datasets.n, datasets.count):
+        for row in range(datasets.count) if pending is None else pending:
+            results.write(slice(row, row + 1), solve_long(job, stage, stages, datasets[row]), slice(1))
+        return
+    if pending is None and job.plan.reads_in_place(stage, datasets.count, datasets.n):
+        parts, solve = _in_place(job, stage, datasets)
+    else:
+        parts, solve = _copied(job, stage, datasets, pending)
+
+    def work(part: Selection) -> None:
+        results.write(part, solve(part), slice(size_of(part)))
+
+    for _ in job.each(work, parts, datasets.n * (datasets.count if pending is None else len(pending))):
+        release(datasets.own)
+
+
+def _in_place(job: Job, stage: Stage, datasets: Datasets) -> tuple[list, Callable]:
+    """The pieces of a batch, and how to solve one where it lies. A pass of sums is bound by memory."""
+    stacked = datasets.lie_side_by_side and job.plan.reads_as_stack(datasets.count, datasets.n)
+    blocks = job.plan.in_place(stage, datasets.count, datasets.n, stacked, streams(job, stage, datasets.own))
+    return blocks.parts, (stack if stacked else rows).reader(job, stage, datasets, blocks)
+
+
+def _copied(job: Job, stage: Stage, datasets: Datasets, pending: Pending) -> tuple[list, Callable]:
+    """The pieces of a batch, and how to solve one from a padded copy."""
+    count = datasets.count if pending is None else len(pending)
+    blocks = job.plan.copied(stage, count, datasets.n, is_retry=pending is not None)
+
+    def solve(part: Selection) -> Packed:
+        used = -(-size_of(part) // blocks.capacity)
+        own = datasets.load(part, blocks.count * blocks.capacity, used * blocks.capacity, blocks.length)
+        shared = load_dataset(datasets.shared, blocks.length, job.dtype)
+        packed: Packed = job.call(_solve_blocks, stage, (blocks.capacity,), own, shared, np.array(used, np.int32))
+        return packed
+
+    return blocks.parts if pending is None else [pending[part] for part in blocks.parts], solve
+
+
+def _solve_blocks(solver: Solver, capacity: int, own: Fields, shared: Fields, used: Array) -> Packed:
+    count, length = next(iter(own.values())).shape[:2]
+    if count == capacity:
+        return pack(solve_each(solver, own, shared))
+
+    def solve_from(start: Array) -> Estimate:
+        return solve_each(solver, jax.tree.map(lambda v: lax.dynamic_slice_in_dim(v, start, capacity), own), shared)
+
+    return pack(in_blocks(solve_from, solver.unsolved((count,), length), capacity, used))

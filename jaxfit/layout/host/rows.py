@@ -1,0 +1,59 @@
+"""Datasets that each lie in one piece. A dataset's padding is the start of the next, read but not counted."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfit.contract import Estimate, Fields, Stage
+from jaxfit.layout.host.in_place import Memory, Span, copied
+from jaxfit.layout.host.job import Job
+from jaxfit.layout.host.loading import Datasets, load_dataset
+from jaxfit.layout.host.results import Packed, pack
+from jaxfit.layout.kernels.solver import Solver
+from jaxfit.layout.plan import Blocks
+from jaxfit.numerics.floats import Array
+
+
+def reader(job: Job, stage: Stage, datasets: Datasets, blocks: Blocks) -> Callable[[slice], Packed]:
+    capacity, length = blocks.capacity, blocks.length
+    shapes = tuple((name, (capacity, length, *datasets.tails[name])) for name in datasets.own)
+    memory = {name: Memory.of(datasets.own[name], job.dtype, math.prod(shape)) for name, shape in shapes}
+
+    def solve(part: slice) -> Packed:
+        # Nothing follows the last dataset, so in its piece the padding comes first.
+        lead, own = length - datasets.n if part.stop == datasets.count else 0, {}
+        for name, shape in shapes:
+            width, size = math.prod(shape[2:]), math.prod(shape)
+            if (whole := memory[name]) is None:
+                own[name] = copied(name, datasets.take(name, part), job.dtype, lead * width, size)
+            else:
+                own[name] = whole.span((part.start * datasets.n - lead) * width, size)
+        shared, numbers = load_dataset(datasets.shared, length, job.dtype), np.array([datasets.n, lead], np.int32)
+        packed: Packed = job.call(_sum_rows, stage, (shapes,), own, shared, numbers)
+        return packed
+
+    return solve
+
+
+def _sum_rows(solver: Solver, shapes: tuple, spans: dict[str, Span], shared: Fields, numbers: Array) -> Packed:
+    (capacity, length, *_), (n, lead) = shapes[0][1], numbers
+    starts, places = jnp.arange(capacity) * n, jnp.arange(length, dtype=np.int32)
+    shifted = {name: values[places - lead] for name, values in shared.items()}
+
+    def read(skip: Array, count: int) -> Fields:
+        return {
+            name: spans[name].read_each((starts + skip) * math.prod(shape[2:]), (count, *shape[2:]))
+            for name, shape in shapes
+        }
+
+    def solve(own: Fields, first_points: Fields | None) -> Estimate:
+        problem = solver.problem(own | shifted).keeping((places >= lead) & (places < lead + n))
+        frame = solver.summary.frame(solver.problem(first_points | shared) if first_points else problem)
+        return solver.finish(frame, solver.summary.sums(problem, frame))
+
+    # The frame gets a reading of its own, or XLA would store the points rather than sum them as it reads.
+    few = solver.summary.frame_points(solver.form)
+    return pack(jax.vmap(solve)(read(0, length), read(lead, min(few, length)) if few else None))

@@ -1,0 +1,1 @@
+"""Pure and traceable. Both executors run these."""

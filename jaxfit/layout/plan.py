@@ -1,0 +1,346 @@
+"""What to run and at which sizes, from the data's shape, the cost of a stage and the device. Nothing else picks a size.
+
+A CPU wants blocks that fit its cache. An accelerator wants as much at once as it can hold, and no loops: a turn of one
+takes 25 µs there, however little it does.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxfit.contract import Cost, Form, Method, Refinement, Stage
+from jaxfit.layout.devices import Device
+from jaxfit.numerics.tuning import Tuning
+
+CACHE_FLOATS = 2**20
+"""What a core works on at once."""
+MEMORY_SHARE = 4
+"""An accelerator works on a quarter of its memory at once, as costs are estimates and the data is there too."""
+ACCELERATOR = Tuning(unroll=10, fuses_sums=True)
+
+HEAVY_FLOATS, HEAVY_INTENSITY = 2**25, 15
+"""An accelerator gains on this much work, with this many floats worked on for each one sent."""
+
+SCATTERED_ROWS, SCATTERED_TERMS = 2**15, 3
+"""Scattering pays from this many rows on, and up to this many terms."""
+ADDED_IN_FLOAT32 = 256
+"""Scatters and scans add one point after another, and in float32 more would round too much."""
+SCATTER_BLOCK = 4096
+"""Rows that a CPU scatters at a time, so that their sums stay in cache."""
+
+SCAN_COST = 32
+"""A scan keeps the sums of every point, so it works on this many times the floats of a single sum."""
+SHORTEST_SCANNED = 5
+"""A shorter window costs less to solve by itself."""
+
+ROWS_PER_GROUP_RETRIED, POINTS_PER_WINDOW_RETRIED = 16, 16
+"""Scattering or scanning everything again costs as much as solving one group in this many alone, or this many points
+for each window."""
+
+
+def is_heavy(stage: Stage, form: Form, count: int, n: int) -> bool:
+    """Whether host datasets finish sooner on an accelerator. Sending a float takes as long as a CPU's pass over it."""
+    is_intense = stage.summary is None and stage.cost.per_point >= HEAVY_INTENSITY * (form.features + 1)
+    return is_intense and count * n * stage.cost.per_point >= HEAVY_FLOATS
+
+
+def padded(size: int, ratio: float) -> int:
+    """`size` rounded up to a ladder whose steps are at most `ratio` apart: 4, 2, 1.5, 1.25 or 1.125."""
+    bits = (size - 1).bit_length()
+    if ratio >= 2:
+        return 1 << (bits + (ratio == 4 and bits % 2 == 0))
+    step = max(int((1 << bits) * (ratio - 1) / 2), 1)
+    return _pieces_in(size, step) * step
+
+
+def _power_of_two_in(size: int) -> int:
+    """The largest that fits, or one."""
+    return 1 << (max(size, 1).bit_length() - 1)
+
+
+def _pieces_in(size: int, width: int) -> int:
+    return -(-size // width)
+
+
+def _evenly(size: int, count: int, grain: int = 1) -> list[slice]:
+    """Up to `count` slices of whole grains that cover `size`, and then what is left."""
+    ends = sorted({grain * (size // grain * i // count) for i in range(count + 1)} | {size})
+    return list(map(slice, ends, ends[1:]))
+
+
+def _overlapping(size: int, width: int) -> list[slice]:
+    """Slices of one width that cover `size`. The last overlaps the one before."""
+    starts = (min(start, size - width) for start in range(0, size, width))
+    return [slice(start, start + width) for start in starts]
+
+
+def size_classes(sizes: np.ndarray, pads: bool) -> np.ndarray:
+    """Groups of one class are solved as one batch. Padding at most doubles a group, so memory follows the rows."""
+    return np.ceil(np.log2(np.maximum(sizes, 8))) if pads else sizes
+
+
+class Scan(NamedTuple):
+    """How many windows a scan takes at once: `blocks` times the window, in room for `length`."""
+
+    blocks: int
+    length: int
+    tile: int | None
+    """Running sums take this many points in a loop, and then the tiles in another. None for no loops."""
+
+
+@dataclass
+class Plan:
+    """What holds for both executors."""
+
+    device: Device
+    dtype: np.dtype
+    terms: int
+
+    @property
+    def tuning(self) -> Tuning:
+        return Tuning() if self.device.is_cpu else ACCELERATOR
+
+    def stages(self, method: Method, form: Form, n: int) -> tuple[Stage, ...]:
+        """An accelerator takes little longer over a later stage, so it skips one that would seldom succeed."""
+        stages = method.stages(form, n)
+        if self.device.is_cpu or self.dtype == np.float64:
+            return stages
+        return tuple(stage for stage in stages if not stage.needs_float64)
+
+    def floats(self, cost: Cost) -> int:
+        """How many to work on at once."""
+        return CACHE_FLOATS if self.device.is_cpu else self.device.memory // MEMORY_SHARE // self.dtype.itemsize
+
+    def points(self, stage: Stage, n: int) -> int:
+        """How many to solve at once, of datasets of n. A summary is never far larger than its points."""
+        return max(self.floats(stage.cost) * n // stage.cost.floats(n), 4 * self.terms if stage.summary else 1)
+
+    def scatters(self, stages: tuple[Stage, ...], n: int, largest: Callable[[], int]) -> list[Stage]:
+        """The stages to scatter for groups: first about one frame for all, then about each group's own."""
+        additive = [stage for stage in stages if stage.summary and stage.summary.additive]
+        if not additive or n < SCATTERED_ROWS or self.terms > SCATTERED_TERMS:
+            return []
+        if self.dtype != np.float64 and largest() > ADDED_IN_FLOAT32:
+            return []
+        return additive[:1] + [stage for stage in additive if isinstance(stage.summary, Refinement)]
+
+    def scatter_block(self, n: int) -> int:
+        return min(SCATTER_BLOCK, n) if self.device.is_cpu else n
+
+    def most_groups_alone(self, groups: int) -> int:
+        """If more failed, all are scattered again."""
+        return groups // ROWS_PER_GROUP_RETRIED
+
+    def most_windows_alone(self, windows: int, window: int) -> int:
+        """If more failed, all are scanned again."""
+        return POINTS_PER_WINDOW_RETRIED * windows // window
+
+    def scans(self, stages: tuple[Stage, ...], n: int, window: int) -> bool:
+        return all(stage.summary for stage in stages) and window >= SHORTEST_SCANNED and n >= 2 * window
+
+    def _scan(self, blocks: int, length: int) -> Scan:
+        if not self.device.is_cpu:
+            return Scan(blocks, length, None)
+        # With few blocks side by side, tiles stand in for them. In float32 they also keep the sums from rounding.
+        in_one = length <= 8 * blocks and (self.dtype == np.float64 or length <= ADDED_IN_FLOAT32)
+        return Scan(blocks, length, length if in_one else math.isqrt(length - 1) + 1)
+
+
+FEWEST_SCANNED_IN_A_TRACE = 2**16
+"""Points in all windows together. Solving fewer one window at a time takes no longer, and compiles sooner."""
+RETRY_TURNS = 16
+"""A retry takes this many turns at most if the cache allows, so that one failure costs this share of a pass."""
+RETRIED_ON_A_CPU, RETRIED_ON_AN_ACCELERATOR = 2**12, 2**18
+"""Points. A turn over fewer is no quicker."""
+
+
+class TracedPlan(Plan):
+    """For one program, whose shapes are those of the data."""
+
+    def stages(self, method: Method, form: Form, n: int) -> tuple[Stage, ...]:
+        """Every stage is compiled here, so a shortcut would save nothing."""
+        return tuple(stage for stage in super().stages(method, form, n) if not stage.shortcut)
+
+    def block(self, stage: Stage, count: int, n: int) -> int:
+        """Datasets at a time. Two blocks are not worth a loop."""
+        blocks = _pieces_in(count, max(self.floats(stage.cost) // stage.cost.floats(n), 1))
+        return count if blocks <= 2 else _pieces_in(count, blocks)
+
+    def retry_block(self, stage: Stage, count: int, n: int) -> int:
+        fewest = (RETRIED_ON_A_CPU if self.device.is_cpu else RETRIED_ON_AN_ACCELERATOR) // n
+        return min(self.block(stage, count, n), max(_pieces_in(count, RETRY_TURNS), fewest))
+
+    def scans(self, stages: tuple[Stage, ...], n: int, window: int) -> bool:
+        return super().scans(stages, n, window) and n * window >= FEWEST_SCANNED_IN_A_TRACE
+
+    def scan(self, stages: tuple[Stage, ...], n: int, window: int) -> Scan:
+        stage = stages[0] if self.device.is_cpu else stages[-1]  # all must fit in memory, but only the first in cache
+        most = max(self.points(stage, window) // SCAN_COST // window, 1)
+        blocks = _pieces_in(n, window)
+        return self._scan(_pieces_in(blocks, _pieces_in(blocks, most)), window)
+
+
+MOST_THREADS = 16
+"""Each holds a piece and its temporaries, so this bounds the memory that a fit needs."""
+CALLS_TO_AN_ACCELERATOR = 2
+"""One is loaded while the other runs."""
+SENT_AT_ONCE = 2**22
+"""Points, to an accelerator."""
+CPU_SECOND, ACCELERATOR_SECOND = 2**36, 2**42
+"""Floats times turns in about a second. A call cannot be interrupted, so it gets no more."""
+BLOCKS_PER_CALL, COPIED_PER_CALL = 8, 2**18
+"""A call holds the interpreter's lock for a tenth of a block's time, so it takes several, up to this many points."""
+SHARED_POINTS = 2**19
+"""Of a line. Fewer are summed sooner than they are handed to one more core."""
+IN_PLACE_POINTS = 2**17
+"""Fewer are copied sooner than a second thread wakes."""
+MOST_ROWS, MOST_COLUMNS = 2**15, 2**13
+"""Datasets read in place at a time, so that their sums and estimates stay in a CPU's cache."""
+LAYERS_AT_ONCE = 8
+"""LLVM unrolls a sum that reads this many values, and then vectorises across the datasets."""
+GRAIN = 2048
+"""A long line is cut at multiples of this. Testing every point for its place would slow the sums by a third."""
+SITES, SITE_LENGTH = 32, 64
+"""A long dataset is sampled at a few sites, as scattered points would page in all of a memory-mapped file."""
+STREAMED_VALUES = 2**20
+"""A stream's short chunks are gathered to this size, so that their lengths neither compile nor slow anything."""
+GROUPS_FINISHED_AT_ONCE = 2**14
+
+
+class Blocks(NamedTuple):
+    """Each part of a batch is one call, with room for `count` blocks of `capacity` datasets of `length` points."""
+
+    parts: list[slice]
+    capacity: int
+    length: int
+    count: int = 1
+
+
+class Chunks(NamedTuple):
+    """Each part of a long dataset is one call, with room for `capacity` points."""
+
+    parts: list[slice]
+    capacity: int
+    grain: int = 1
+
+
+@dataclass
+class HostPlan(Plan):
+    """For pieces of host arrays. Each new shape compiles, so sizes are padded to a few standard ones."""
+
+    pads: bool
+    """Whether the method lets its datasets be padded."""
+
+    @property
+    def threads(self) -> int:
+        return min(self.device.cores, MOST_THREADS) if self.device.is_cpu else CALLS_TO_AN_ACCELERATOR
+
+    def floats(self, cost: Cost) -> int:
+        if self.device.is_cpu:
+            return min(CACHE_FLOATS, CPU_SECOND // cost.turns)
+        return min(
+            super().floats(cost) // self.threads, ACCELERATOR_SECOND // cost.turns, SENT_AT_ONCE * cost.per_point
+        )
+
+    def _calls(self, fewest: int, worthwhile: int) -> int:
+        """At least `fewest`, and so many that the threads that are worth waking finish together."""
+        threads = max(min(self.threads, worthwhile), 2)
+        return threads * _pieces_in(fewest, threads)
+
+    def _ratio(self, points: int, at_once: int) -> float:
+        """Small work is padded generously, since a compilation costs far more than the padding."""
+        steps = ((4, at_once // 128), (2, at_once // 2), (1.5, 4 * at_once), (1.25, 32 * at_once))
+        return next((ratio for ratio, most in steps if points <= most), 1.125)
+
+    def is_long(self, stage: Stage, n: int, count: int) -> bool:
+        """Whether each dataset is summed in chunks. One alone is halved sooner, for the sake of a second core."""
+        return stage.summary is not None and (n if count > 1 else 2 * n) > self.points(stage, n)
+
+    def single_length(self, stage: Stage, n: int) -> int:
+        """One pass over padding costs next to nothing; an iteration over it costs a little, and on large data much."""
+        if not self.pads:
+            return n
+        if n > CACHE_FLOATS // 2 or n * self.terms > 2 * CACHE_FLOATS:
+            return padded(n, 1.125)
+        if stage.summary:
+            return padded(max(n, 128), 4 if n <= 8192 else 1.5)
+        return padded(max(n, 32), 2 if n <= 2048 else 1.25)
+
+    def single_uses_all_cores(self, length: int) -> bool:
+        return length * self.terms > CACHE_FLOATS // 16
+
+    def copied(self, stage: Stage, count: int, n: int, is_retry: bool) -> Blocks:
+        """The number of datasets that failed is new each time, so for a retry it is padded most."""
+        floats, ratio = self.floats(stage.cost), self._ratio(count * n, self.points(stage, n))
+        length = padded(max(n, 4), ratio) if self.pads else n
+        capacity = _power_of_two_in(floats // stage.cost.floats(length))
+        capacity = min(capacity, padded(count, 4 if is_retry else max(ratio, 2)))
+        blocks = _pieces_in(count, capacity)
+        call = min(BLOCKS_PER_CALL * CACHE_FLOATS, CPU_SECOND // stage.cost.turns) // stage.cost.floats(length)
+        per_call = _power_of_two_in(min(call, COPIED_PER_CALL // length) // capacity)
+        per_call = min(per_call, BLOCKS_PER_CALL) if self.device.is_cpu and blocks > BLOCKS_PER_CALL // 2 else 1
+        parts = _evenly(blocks, self._calls(_pieces_in(blocks, per_call), blocks))
+        parts = [slice(part.start * capacity, min(part.stop * capacity, count)) for part in parts]
+        return Blocks(parts, capacity, length, per_call)
+
+    def reads_in_place(self, stage: Stage, count: int, n: int) -> bool:
+        is_additive = stage.summary is not None and stage.summary.additive
+        return is_additive and count > 1 and count * n * self.terms >= IN_PLACE_POINTS
+
+    def reads_as_stack(self, count: int, n: int) -> bool:
+        """For datasets that lie side by side in memory."""
+        return self.terms <= SCATTERED_TERMS and n >= LAYERS_AT_ONCE // 2 and count >= 32
+
+    def _read_at_once(self, stage: Stage, n: int, streams: bool) -> int:
+        """`streams`: the sums store nothing, and the points need no copying or paging in."""
+        return self.points(stage, n) * (4 if streams and self.terms == 1 and self.device.is_cpu else 1)
+
+    def in_place(self, stage: Stage, count: int, n: int, stacked: bool, streams: bool) -> Blocks:
+        ratio = 1.5 if count * n < 2 * CACHE_FLOATS else 1.25 if count * n < 8 * CACHE_FLOATS else 1.125
+        length = padded(max(n, LAYERS_AT_ONCE), 2) if stacked else padded(n, ratio)
+        most = _power_of_two_in(self._read_at_once(stage, n, streams) // length)
+        if self.device.is_cpu:
+            most = min(2 * most, MOST_COLUMNS) if stacked else min(most, MOST_ROWS)
+        calls = self._calls(_pieces_in(count, most), count * n * self.terms // SHARED_POINTS)
+        capacity = padded(_pieces_in(count, calls), ratio)
+        return Blocks(_overlapping(count, capacity), capacity, length)
+
+    def stack_span(self, size: int) -> int:
+        """The length of the two spans that cover a stack between them, or zero if it is copied instead.
+
+        An accelerator would be sent all of it for each piece, and a float32 kernel counts in 32 bits.
+        """
+        step = _power_of_two_in(size) // 2
+        span = size // step * step
+        return span if self.device.is_cpu and (self.dtype == np.float64 or span < 2**30) else 0
+
+    def _chunks(self, n: int, capacity: int, grain: int = 1) -> Chunks:
+        calls = 1 if n <= capacity else self._calls(_pieces_in(n, capacity), _pieces_in(n, capacity))
+        return Chunks(_evenly(n, calls, grain), capacity, grain)
+
+    def long(self, stage: Stage, n: int, streams: bool) -> Chunks:
+        is_additive = stage.summary is not None and stage.summary.additive
+        most = _power_of_two_in(self._read_at_once(stage, n, streams))
+        share = _pieces_in(n, self._calls(1, n * stage.cost.per_point // SHARED_POINTS))
+        capacity = min(padded(max(share, most // 16), 1.5 if is_additive else 4), most)
+        return self._chunks(n, capacity, GRAIN if is_additive and self.terms == 1 else 1)
+
+    def group_slots(self, groups: int) -> int:
+        return padded(groups, 2 if groups <= GROUPS_FINISHED_AT_ONCE else 1.25)
+
+    def scattered(self, n: int, slots: int) -> Chunks:
+        """Each chunk fills a table of its own, so it must be several times as long as that."""
+        share = min(_pieces_in(n, max(self.threads, 2)), CACHE_FLOATS)
+        return self._chunks(n, padded(min(max(share, 8 * slots), n), 2))
+
+    def finished(self, slots: int) -> list[slice]:
+        return _overlapping(slots, min(slots, GROUPS_FINISHED_AT_ONCE))
+
+    def scan(self, stages: tuple[Stage, ...], n: int, window: int) -> Scan:
+        at_once = self.points(stages[0], window) // SCAN_COST
+        length = padded(window, max(self._ratio(n, at_once), 1.25))
+        # An odd number, as rows a power of two apart would evict one another from the cache.
+        return self._scan(min(at_once // length, padded(_pieces_in(n - window + 1, window), 4)) | 1, length)

@@ -1,0 +1,112 @@
+"""From the arrays of a traced fit to its one program."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfit.contract import Data, Estimate, Fields, Form, Grouping, Method
+from jaxfit.layout import devices
+from jaxfit.layout.compiling import call_traceable
+from jaxfit.layout.grouping import Bucket, buckets, group_sizes, joined, places_in_group, rows_by_group
+from jaxfit.layout.plan import TracedPlan
+from jaxfit.layout.traced.datasets import Batch, Groups, Windows
+from jaxfit.layout.traced.derivatives import with_derivatives
+from jaxfit.layout.traced.executor import Executor
+from jaxfit.layout.traced.sharding import Placement, placed, placement_of
+from jaxfit.numerics.floats import Array
+from jaxfit.numerics.tuning import tuned
+
+
+class Program(NamedTuple):
+    """All that selects code."""
+
+    form: Form
+    dtype: np.dtype
+    device: devices.Device
+    rank: int
+    window: int | None
+    placement: Placement | None
+    is_local: bool
+    """Each device is known to hold whole datasets. If not, reading them by number could gather them all."""
+
+
+class Labels(NamedTuple):
+    codes: Array
+    order: Array | None
+    """The rows by group, if the host has sorted them."""
+    sizes: Array
+    buckets: list[Bucket]
+
+
+def solve_traced(data: Data, method: Method, key: Array, grouping: Grouping | None, window: int | None) -> Estimate:
+    y, placement = data.fields["y"], placement_of(data)
+    own_devices = None if isinstance(y, jax.core.Tracer) else jnp.asarray(y).sharding.addressable_devices
+    device = devices.describe(min(own_devices, key=lambda one: one.id) if own_devices else devices.default_device())
+    is_concrete = not any(isinstance(values, jax.core.Tracer) for values in data.fields.values())
+    is_local = placement.is_batch_only if placement else is_concrete or jax.device_count() == 1
+    program = Program(data.form, data.dtype, device, len(data.batch), window, placement, is_local)
+    labels = None if grouping is None else _labels(grouping, device, method, window)
+    estimate: Estimate = call_traceable(_fit, (program,), (method, key, data.fields, labels))
+    return estimate
+
+
+def _labels(grouping: Grouping, device: devices.Device, method: Method, window: int | None) -> Labels:
+    """NumPy sorts many times faster than XLA on a CPU, and many times slower than an accelerator."""
+    codes, sizes = grouping.codes, group_sizes(grouping)
+    order = rows_by_group(np.asarray(codes)) if device.is_cpu and isinstance(codes, np.ndarray) else None
+    parts = [] if window else list(buckets(np.arange(grouping.size), sizes, method.tolerates_padding))
+    labels: Labels = jax.tree.map(_as_int32, Labels(codes, order, sizes, parts))
+    return labels
+
+
+def _as_int32(numbers: Array) -> Array:
+    return numbers.astype(np.int32) if isinstance(numbers, np.ndarray) else numbers
+
+
+def _fit(program: Program, method: Method, key: Array, fields: Fields, labels: Labels | None) -> Estimate:
+    plan = TracedPlan(program.device, program.dtype, program.form.terms)
+    labels = lax.optimization_barrier(labels)  # or XLA would sort constant labels while it compiles, very slowly
+    with tuned(plan.tuning):
+        return placed(partial(_fit_here, program, plan, program.rank), program.placement, method, key, fields, labels)
+
+
+def _fit_here(
+    program: Program, plan: TracedPlan, rank: int, method: Method, key: Array, fields: Fields, labels: Labels | None
+) -> Estimate:
+    batch = np.broadcast_shapes(*(values.shape[:rank] for values in fields.values()))
+    if rank and not program.is_local:
+        own = {name: values for name, values in fields.items() if len(values) == batch[0]}
+        shared = {name: values[0] for name, values in fields.items() if name not in own}
+        return jax.vmap(lambda row: _fit_here(program, plan, rank - 1, method, key, row | shared, labels))(own)
+
+    n, window = fields["y"].shape[rank], program.window
+    executor = Executor(plan, program.form, lax.stop_gradient(method), key)
+    solver = executor.solver(executor.stages(window or n)[-1])._replace(method=method)
+    if window is not None:
+        order, places = None, jnp.arange(n)
+        if labels is not None:
+            order = rows_by_group(labels.codes) if labels.order is None else labels.order
+            places = places_in_group(labels.codes[order], labels.sizes)
+        complete = jnp.tile(places >= window - 1, math.prod(batch))
+        windows = Windows(
+            joined(fields, batch, order), complete, window, plan.block(solver.stage, len(complete), window)
+        )
+        estimates = with_derivatives(solver, windows, executor.windows(lax.stop_gradient(windows)))
+        estimates = estimates.map(lambda values: values.reshape(*batch, n, *values.shape[1:]))
+        if order is None:
+            return estimates
+        back = jnp.zeros_like(order).at[order].set(jnp.arange(n, dtype=order.dtype))
+        return estimates.map(lambda values: jnp.take(values, back, rank))
+
+    series = Batch.of(fields, batch)
+    if labels is None:
+        estimates = with_derivatives(solver, series, executor.dense(lax.stop_gradient(series)))
+    else:
+        groups = Groups(series, labels.codes, labels.order, labels.buckets)
+        estimates = with_derivatives(solver, groups, executor.groups(lax.stop_gradient(groups)))
+    return estimates.map(lambda values: values.reshape(*batch, *values.shape[1:]) if batch else values[0])
