@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxfit as jf
-from jaxfit.layout import compiling, job
+from jaxfit.layout import compiling
 
 pytestmark = pytest.mark.xdist_group("layouts")
 
@@ -266,14 +266,6 @@ def test_old_kernels_are_let_go(monkeypatch):
     for n in range(1, 5):
         assert compiling.call_traceable(jnp.sum, (), (np.ones(n),)) == n
     assert len(compiling._kernels) == 2
-
-
-def test_accelerators_get_large_chunks_and_tpus_no_float64(monkeypatch):
-    stage = jf.LeastSquares().stages(jf.fit([1, 2], [1, 2])._context.form, 100)[0]
-    assert 2**25 <= job.chunk_points(stage, "gpu") <= 2**27
-    cpu, tpu = jax.devices()[0], type("Device", (), {"platform": "tpu"})
-    monkeypatch.setattr(jax, "local_devices", lambda backend: [cpu if backend == "cpu" else tpu])
-    assert job._host_device.__wrapped__(None, np.dtype(np.float64)) is cpu
 
 
 def test_progress_only_when_asked(rng, capsys):

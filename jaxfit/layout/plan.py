@@ -211,12 +211,12 @@ GROUPS_FINISHED_AT_ONCE = 2**14
 
 
 class Blocks(NamedTuple):
-    """Each part of a batch is one call, with room for `count` blocks of `capacity` datasets of `length` points."""
+    """Each part of a batch is one call, with room for `per_call` blocks of `capacity` datasets of `length` points."""
 
     parts: list[slice]
     capacity: int
     length: int
-    count: int = 1
+    per_call: int = 1
 
 
 class Chunks(NamedTuple):

@@ -1,6 +1,7 @@
 """Hands a fit to the executor that suits its arrays."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -57,6 +58,7 @@ def _solve_on_host(job: Job, data: Data, grouping: Grouping | None, window: int 
             job.method = _with_functions_traced(job.method, data, grouping, window)
         if tracers := [leaf for leaf in jax.tree.leaves(job.method) if isinstance(leaf, jax.core.Tracer)]:
             raise HiddenTracers(tracers)
+        job.method = jax.tree.map(partial(_moved, job.device), job.method)
     if grouping is not None:
         grouping = grouping._replace(codes=np.asarray(grouping.codes))
     if window is not None:
@@ -64,6 +66,14 @@ def _solve_on_host(job: Job, data: Data, grouping: Grouping | None, window: int 
     if grouping is not None:
         return solve_groups(job, data, grouping)
     return solve_batch(job, data) if data.batch else solve_single(job, data.fields)
+
+
+def _moved(device: Any, array: Any) -> Any:
+    """An array that a user's function closes over may lie elsewhere."""
+    if not isinstance(array, jax.Array) or array.devices() == {device}:
+        return array
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(array, device)
 
 
 def _with_functions_traced(method: Method, data: Data, grouping: Grouping | None, window: int | None) -> Method:

@@ -98,7 +98,7 @@ def _copied(job: Job, stage: Stage, datasets: Datasets, pending: Pending) -> tup
 
     def solve(part: Selection) -> Packed:
         used = -(-size_of(part) // blocks.capacity)
-        own = datasets.load(part, blocks.count * blocks.capacity, used * blocks.capacity, blocks.length)
+        own = datasets.load(part, blocks.per_call * blocks.capacity, used * blocks.capacity, blocks.length)
         shared = load_dataset(datasets.shared, blocks.length, job.dtype)
         packed: Packed = job.call(_solve_blocks, stage, (blocks.capacity,), own, shared, np.array(used, np.int32))
         return packed

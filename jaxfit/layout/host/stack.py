@@ -93,4 +93,4 @@ def _sum_layers(solver: Solver, shapes: tuple, layers: dict[str, Layers], shared
     sums = lax.fori_loop(
         0, (n + step - 1) // step, lambda block, sums: solver.summary.add(sums, sums_of(block)), nothing
     )
-    return pack(jax.vmap(lambda frame, own: solver.finish(frame, own))(frames, sums))
+    return pack(jax.vmap(solver.finish)(frames, sums))

@@ -32,7 +32,7 @@ class Executor(NamedTuple):
     def solver(self, stage: Stage) -> Solver:
         return Solver(self.form, stage, self.plan.dtype, self.method, self.key)
 
-    def dense(self, datasets: Datasets) -> Estimate:
+    def dense(self, datasets: Datasets, at_once: bool = False) -> Estimate:
         """Each dataset by itself."""
         first, *later = self.stages(datasets.n)
         solver, size = self.solver(first), self.plan.block(first, datasets.count, datasets.n)
@@ -40,7 +40,7 @@ class Executor(NamedTuple):
         def solve_from(start: Array) -> Estimate:
             return _solve_numbered(solver, datasets, start + jnp.arange(size, dtype=start.dtype))
 
-        if size == datasets.count:
+        if at_once or size == datasets.count:
             estimates = datasets.map(solver.solve)
         else:
             room = solver.unsolved((datasets.count,), datasets.n)

@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,8 +31,10 @@ class Program(NamedTuple):
     rank: int
     window: int | None
     placement: Placement | None
-    is_local: bool
-    """Each device is known to hold whole datasets. If not, reading them by number could gather them all."""
+    is_split: bool
+    """The compiler will spread the data over devices in its own way. Reading datasets by number would gather them."""
+    may_be_split: bool
+    """It could, as `jit(in_shardings=...)` does not show in a trace."""
 
 
 class Labels(NamedTuple):
@@ -44,15 +46,21 @@ class Labels(NamedTuple):
 
 
 def solve_traced(data: Data, method: Method, key: Array, grouping: Grouping | None, window: int | None) -> Estimate:
-    y, placement = data.fields["y"], placement_of(data)
-    own_devices = None if isinstance(y, jax.core.Tracer) else jnp.asarray(y).sharding.addressable_devices
-    device = devices.describe(min(own_devices, key=lambda one: one.id) if own_devices else devices.default_device())
-    is_concrete = not any(isinstance(values, jax.core.Tracer) for values in data.fields.values())
-    is_local = placement.is_batch_only if placement else is_concrete or jax.device_count() == 1
-    program = Program(data.form, data.dtype, device, len(data.batch), window, placement, is_local)
+    placement, device = placement_of(data), _device_of(data.fields["y"])
+    tracers = [values for values in data.fields.values() if isinstance(values, jax.core.Tracer)]
+    in_mesh = any(jax.typeof(values).sharding.mesh.size > 1 for values in tracers)
+    is_split = in_mesh if placement is None else not placement.is_batch_only
+    may_be_split = placement is None and bool(tracers) and jax.device_count() > 1
+    program = Program(data.form, data.dtype, device, len(data.batch), window, placement, is_split, may_be_split)
     labels = None if grouping is None else _labels(grouping, device, method, window)
     estimate: Estimate = call_traceable(_fit, (program,), (method, key, data.fields, labels))
     return estimate
+
+
+def _device_of(values: Any) -> devices.Device:
+    """A trace does not show where it will run."""
+    is_traced = isinstance(values, jax.core.Tracer)
+    return devices.describe(devices.default_device() if is_traced else values.addressable_shards[0].device)
 
 
 def _labels(grouping: Grouping, device: devices.Device, method: Method, window: int | None) -> Labels:
@@ -79,7 +87,7 @@ def _fit_here(
     program: Program, plan: TracedPlan, rank: int, method: Method, key: Array, fields: Fields, labels: Labels | None
 ) -> Estimate:
     batch = np.broadcast_shapes(*(values.shape[:rank] for values in fields.values()))
-    if rank and not program.is_local:
+    if rank and program.is_split:
         own = {name: values for name, values in fields.items() if len(values) == batch[0]}
         shared = {name: values[0] for name, values in fields.items() if name not in own}
         return jax.vmap(lambda row: _fit_here(program, plan, rank - 1, method, key, row | shared, labels))(own)
@@ -105,7 +113,7 @@ def _fit_here(
 
     series = Batch.of(fields, batch)
     if labels is None:
-        estimates = with_derivatives(solver, series, executor.dense(lax.stop_gradient(series)))
+        estimates = with_derivatives(solver, series, executor.dense(lax.stop_gradient(series), at_once=program.may_be_split))
     else:
         groups = Groups(series, labels.codes, labels.order, labels.buckets)
         estimates = with_derivatives(solver, groups, executor.groups(lax.stop_gradient(groups)))
