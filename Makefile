@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench bench-gpu
 
 demo: $(VENV)/.has-plot
 	$(BIN)/jaxfit demo
@@ -19,6 +19,10 @@ lint: $(VENV)/.has-lint
 # make bench ROWS="lines cube" runs only those rows.
 bench: $(VENV)/.has-bench
 	$(BIN)/python benchmarks/speed.py $(ROWS)
+
+# Needs builds of JAX and PyTorch for your GPU in $(VENV).
+bench-gpu: $(VENV)/.has-bench
+	$(BIN)/python benchmarks/gpu.py $(ROWS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

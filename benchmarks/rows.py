@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import optax
 import peers
@@ -238,6 +239,22 @@ def windows():
     return Case(lambda: (fitted(x, y, window=250)()[0][249:],), peer, tolerance=1e-6)
 
 
+def jit_windows(dtype):
+    jax.config.update("jax_enable_x64", dtype == np.float64)
+    x, y = line(700_000)
+    on_host, arrays = fitted(x, y, window=900), [jax.device_put(values.astype(dtype)) for values in (x, y)]
+
+    @jax.jit
+    def inside(x, y):
+        f = jf.fit(x, y, window=900)
+        return f.slope, f.intercept, f.coef_stderr, f.r2
+
+    def ours():
+        return (np.asarray(jax.block_until_ready(inside(*arrays))[0])[899:],)
+
+    return Case(ours, lambda: (on_host()[0][899:],), tolerance=1e-8 if dtype == np.float64 else 1e-5)
+
+
 def cold(method):
     def process(code):
         return lambda: (subprocess.run([sys.executable, "-c", code], check=True).returncode,)
@@ -286,6 +303,10 @@ ROWS = {
     "groups-table": Row("`groups` through a table", "jaxfit on arrays", 1 / 1.3, partial(groups, "table")),
     "groups-ransac": Row("5,000 groups of 200", "pandas with scikit-learn", 100, grouped_ransac),
     "windows": Row("10⁶ points, window 250", "polars-ds", 10, windows),
+    "jit-windows": Row(
+        "700,000 points, window 900, in `jit`", "jaxfit on arrays", 0.5, partial(jit_windows, np.float64)
+    ),
+    "jit-windows-32": Row("the same in float32", "jaxfit on arrays", 0.5, partial(jit_windows, np.float32)),
     "map": Row("`cube` through xarray", "`xarray.polyfit`", 50, partial(trend_map, "polyfit")),
     "map-arrays": Row("the same", "jaxfit on arrays", 1 / 1.3, partial(trend_map, "arrays")),
     "cold": Row("a new process, one fit", "`import jax`", 1 / 1.5, partial(cold, "LeastSquares()")),

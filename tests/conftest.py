@@ -8,6 +8,8 @@ import jax
 import numpy as np
 import pytest
 
+# Several processes share an accelerator. Meshes are made of virtual CPU devices, as there may be only one.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 

@@ -164,7 +164,7 @@ def test_sharded_equals_local(name, monkeypatch):
         return lambda *leaves: calls.append(kernel.lower(*leaves).compile(QUICKLY)) or calls[-1](*leaves)
 
     with jax.enable_x64(True), monkeypatch.context() as patch:
-        sharding = NamedSharding(jax.make_mesh((8,), ("batch",)), PartitionSpec("batch"))
+        sharding = NamedSharding(jax.make_mesh((8,), ("batch",), devices=jax.devices("cpu")), PartitionSpec("batch"))
         patch.setattr(compiling, "_fresh_jit", watched)
         f = fit(name, jax.device_put(x, sharding), jax.device_put(y, sharding))
         assert f.slope.sharding.is_equivalent_to(sharding, 1)

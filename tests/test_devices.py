@@ -20,7 +20,8 @@ pytestmark = pytest.mark.xdist_group("devices")
 
 
 def sharded(array, kind, *axes):
-    return jax.device_put(array, NamedSharding(jax.make_mesh((8,), ("i",), (kind,)), PartitionSpec(*axes)))
+    mesh = jax.make_mesh((8,), ("i",), (kind,), devices=jax.devices("cpu"))
+    return jax.device_put(array, NamedSharding(mesh, PartitionSpec(*axes)))
 
 
 def largest_gather(program):
@@ -69,7 +70,7 @@ def test_two_processes_give_the_answer_of_one():
         assert_allclose(found, [jf.fit(x[i], y[i]).slope.mean(), jf.fit(x.ravel(), y.ravel()).slope], rtol=1e-11)
 
 
-def test_a_traced_batch_on_one_device_runs_in_chunks():
+def test_a_traced_batch_on_one_cpu_runs_in_chunks():
     script = """if True:
         import jax, jaxfit as jf, numpy as np
         x, y = jf.datasets.noisy_line(batch=20_000)
@@ -77,5 +78,6 @@ def test_a_traced_batch_on_one_device_runs_in_chunks():
         print(np.abs(program(x, y) - jf.fit(x, y, jf.Huber()).slope).max())
         print(program.memory_analysis().temp_size_in_bytes)
     """
-    error, scratch = map(float, subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"JAX_PLATFORMS": "cpu"})
+    error, scratch = map(float, printed.split())
     assert error < 1e-3 and scratch < 8e6 + 2e6  # XLA copies x once; the solver itself needs little

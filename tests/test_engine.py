@@ -60,7 +60,8 @@ def traced(fit, *shapes):
 
 
 def primitives(jaxpr, always=False):
-    return Counter(equation.primitive.name for equation in equations(jaxpr, always))
+    """A choice by platform is made when the program is lowered, so it is no branch."""
+    return Counter(one.primitive.name for one in equations(jaxpr, always) if "branches_platforms" not in one.params)
 
 
 def numbers(f):
@@ -286,7 +287,9 @@ class TestTracedLayouts:
         with jax.enable_x64(True):
             gradient = np.asarray(jax.jit(jax.grad(outcome), compiler_options=QUICKLY)(y))
         assert gradient[40] == 0
-        assert_allclose(gradient @ direction, (outcome(y + 1e-5 * direction) - outcome(y - 1e-5 * direction)) / 2e-5, rtol=1e-5)
+        assert_allclose(
+            gradient @ direction, (outcome(y + 1e-5 * direction) - outcome(y - 1e-5 * direction)) / 2e-5, rtol=1e-5
+        )
 
     @pytest.mark.parametrize("window", [None, 4])
     def test_labels_on_a_device(self, rng, window):

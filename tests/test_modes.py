@@ -21,8 +21,10 @@ X, Y = jf.datasets.noisy_line(batch=8)
 SLOPES = [np.polyfit(x, y, 1)[0] for x, y in zip(X, Y, strict=True)]
 MODES = {
     "no jit": jax.disable_jit,
-    "explicit mesh": lambda: jax.set_mesh(jax.make_mesh((4,), ("d",), (AxisType.Explicit,))),
-    "automatic mesh": lambda: jax.set_mesh(jax.make_mesh((4,), ("d",), (AxisType.Auto,))),
+    "explicit mesh": lambda: jax.set_mesh(
+        jax.make_mesh((4,), ("d",), (AxisType.Explicit,), devices=jax.devices("cpu"))
+    ),
+    "automatic mesh": lambda: jax.set_mesh(jax.make_mesh((4,), ("d",), (AxisType.Auto,), devices=jax.devices("cpu"))),
 }
 
 
