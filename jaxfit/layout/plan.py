@@ -91,7 +91,7 @@ class Scan(NamedTuple):
     """Running sums take this many points in a loop, and then the tiles in another. None for no loops."""
 
 
-@dataclass
+@dataclass(unsafe_hash=True)
 class Plan:
     """What holds for both executors."""
 
@@ -163,6 +163,11 @@ class TracedPlan(Plan):
     def stages(self, method: Method, form: Form, n: int) -> tuple[Stage, ...]:
         """Every stage is compiled here, so a shortcut would save nothing."""
         return tuple(stage for stage in super().stages(method, form, n) if not stage.shortcut)
+
+    @property
+    def sorts_on_host(self) -> bool:
+        """NumPy sorts many times faster than XLA on a CPU, and many times slower than an accelerator."""
+        return self.device.is_cpu
 
     def block(self, stage: Stage, count: int, n: int) -> int:
         """Datasets at a time. Two blocks are not worth a loop."""

@@ -15,7 +15,7 @@ from jaxfit.layout.host.job import Job, Pending, escalate
 from jaxfit.layout.host.loading import Datasets, load_dataset, release, size_of
 from jaxfit.layout.host.long import solve_long
 from jaxfit.layout.host.results import Packed, Results, Selection, pack, pack_single
-from jaxfit.layout.kernels.batch import in_blocks, solve_each
+from jaxfit.layout.kernels.batch import in_blocks, map_datasets
 from jaxfit.layout.kernels.solver import Solver
 from jaxfit.numerics.floats import Array
 
@@ -109,9 +109,11 @@ def _copied(job: Job, stage: Stage, datasets: Datasets, pending: Pending) -> tup
 def _solve_blocks(solver: Solver, capacity: int, own: Fields, shared: Fields, used: Array) -> Packed:
     count, length = next(iter(own.values())).shape[:2]
     if count == capacity:
-        return pack(solve_each(solver, own, shared))
+        return pack(map_datasets(solver.solve, own, shared))
 
     def solve_from(start: Array) -> Estimate:
-        return solve_each(solver, jax.tree.map(lambda v: lax.dynamic_slice_in_dim(v, start, capacity), own), shared)
+        return map_datasets(
+            solver.solve, jax.tree.map(lambda v: lax.dynamic_slice_in_dim(v, start, capacity), own), shared
+        )
 
     return pack(in_blocks(solve_from, solver.unsolved((count,), length), capacity, used))

@@ -3,27 +3,27 @@
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 from jax import lax
-from jax.typing import ArrayLike
 
 from jaxfit.contract import Estimate, Fields
-from jaxfit.layout.kernels.solver import Solver
 from jaxfit.numerics.floats import Array
 
 
-def solve_each(solver: Solver, own: Fields, shared: Fields) -> Estimate:
-    """`own` has a first axis of datasets, and `shared` has none."""
-    return jax.vmap(lambda fields: solver.solve(fields | shared))(own)
+def map_datasets(function: Callable[..., Estimate], own: Fields, shared: Fields, *others: Estimate) -> Estimate:
+    """`own` and the others have a first axis of datasets, and `shared` has none."""
+    return jax.vmap(lambda fields, *rest: function(fields | shared, *rest))(own, *others)
 
 
-def in_blocks(solve_from: Callable[[Array], Estimate], room: Estimate, size: int, blocks: ArrayLike) -> Estimate:
-    """Fill `room` with `size` estimates at a time. The last block may overlap the one before."""
+def in_blocks(
+    solve_from: Callable[[Array], Estimate], room: Estimate, size: int, blocks: Array | None = None
+) -> Estimate:
+    """Fill `room`, or so many blocks of it, with `size` estimates at a time. The last may overlap the one before."""
+    count = len(room.status)
 
     def add_block(number: Array, estimates: Estimate) -> Estimate:
-        start = jax.numpy.minimum(number * size, len(room.status) - size)
-        return estimates.map(
-            lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, start, 0), solve_from(start)
-        )
+        start = jnp.minimum(number * size, count - size)
+        solved = solve_from(start)
+        return estimates.map(lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, start, 0), solved)
 
-    filled: Estimate = lax.fori_loop(0, blocks, add_block, room)
-    return filled
+    return lax.fori_loop(0, -(-count // size) if blocks is None else blocks, add_block, room)

@@ -1,7 +1,7 @@
 """Rolling windows through a summary, in time that does not depend on their length.
 
-The series is cut into blocks of one window's length, and each window is the end of one block plus the start of the next.
-Nothing is ever subtracted, so nothing drifts and a spike leaves no trace.
+The series is cut into blocks of one window's length, and each window is the end of one block plus the start of the
+next. Nothing is ever subtracted, so nothing drifts and a spike leaves no trace.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from jaxfit.status import Status
 
 
 def scan_windows(solver: Solver, scan: Scan, fields: Fields, window: Array | int) -> Estimate:
-    """The windows that start in all blocks of `fields` but the last. Arrays run (place in block, block), to vectorise."""
+    """The windows that start in any block but the last. Arrays run (place in block, block), to vectorise."""
     summary, series = solver.summary, solver.problem(fields)
     places = jnp.arange(scan.length, dtype=np.int32)[:, None]
     joints = window * jnp.arange(1, scan.blocks + 1, dtype=np.int32)

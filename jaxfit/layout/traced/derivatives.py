@@ -1,6 +1,8 @@
 """Derivatives come from a method's restatement at the solution, never from its iterations."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,16 +11,15 @@ from jax import lax
 from jaxfit.contract import Estimate, Fields, Method
 from jaxfit.layout.compiling import usual_promotion
 from jaxfit.layout.kernels.solver import Solver
-from jaxfit.layout.traced.datasets import Batch, Datasets, Groups, Windows
+from jaxfit.layout.traced.executor import Datasets, Executor, Layout
 from jaxfit.numerics.floats import Array
 from jaxfit.status import Status
 
-Layout = Batch | Groups | Windows
 
-
-def with_derivatives(solver: Solver, layout: Layout, solution: Estimate) -> Estimate:
-    """`solution`, which has none, with its derivatives by the data and by the method's numbers."""
-    return _attach((solver.form, solver.dtype), solver.method, solver.key, layout, solution)
+def with_derivatives(solve: Callable[[Executor, Any], Estimate], executor: Executor, layout: Layout) -> Estimate:
+    """`solve(executor, layout)`, with its derivatives by the data and by the method's numbers."""
+    solution = solve(executor._replace(method=lax.stop_gradient(executor.method)), lax.stop_gradient(layout))
+    return _attach((executor.form, executor.plan.dtype), executor.method, executor.key, layout, solution)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -33,7 +33,7 @@ def placement_of(data: Data) -> Placement | None:
 
 
 def placed(solve: Callable[..., Estimate], placement: Placement | None, *arguments: Any) -> Estimate:
-    """`solve(method, key, fields, labels)` with each device on its own datasets.
+    """`solve(method, key, fields, members)` with each device on its own datasets.
 
     Where a dataset itself is split, the compiler partitions the program instead, and its sums become all-reduces.
     """
@@ -45,7 +45,7 @@ def placed(solve: Callable[..., Estimate], placement: Placement | None, *argumen
         if not placement.is_batch_only:
             whole = jax.sharding.auto_axes(solve, out_sharding=by_batch) if explicit else solve
             return whole(*arguments)  # type: ignore[no-any-return]
-        method, key, fields, labels = arguments
+        method, key, fields, members = arguments
         specs = {
             name: PartitionSpec(*(axis if size > 1 else None for axis, size in zip(by_batch, v.shape, strict=False)))
             for name, v in fields.items()
@@ -55,4 +55,4 @@ def placed(solve: Callable[..., Estimate], placement: Placement | None, *argumen
         everywhere = PartitionSpec()
         in_specs = everywhere, everywhere, specs, everywhere
         local = jax.shard_map(solve, in_specs=in_specs, out_specs=by_batch, mesh=mesh, check_vma=False)
-        return local(method, key, fields, labels)  # type: ignore[no-any-return]
+        return local(method, key, fields, members)  # type: ignore[no-any-return]
