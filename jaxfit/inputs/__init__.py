@@ -62,8 +62,6 @@ def prepare(
             and not (one.time == "durations" and values["x" if name == "sigma_x" else "y"].time)
         ):
             raise KindError(f"{name} must hold plain numbers here, not {one.time}")
-    if per != "day" and not (values["x"].time or values["y"].time):
-        raise ValueError(f"per={per!r} is the unit of dates or durations, but x holds plain numbers")
 
     y_shape = values["y"].array.shape
     axis = shapes.sample_axis(y_shape, axis)
@@ -85,6 +83,11 @@ def prepare(
     form = Form(features, int(degree), bool(intercept), weighting, flat_x, (x_ticks, y_ticks), date_column=clock)
     data = Data(fields, batch, y_shape[axis], form, dtype)
     return Input(data, axis, named["x"].names, named["y"].names, x_times, values["y"].time, device, source, one_sigma)
+
+
+def check_per(read: Input, per: str) -> None:
+    if per != "day" and not (any(read.x_times) or read.y_time):
+        raise ValueError(f"per={per!r} is the unit of dates or durations, but x holds plain numbers")
 
 
 def _source(given: dict[str, Any], table: Any, axis: Any) -> tuple[Source, Any]:
