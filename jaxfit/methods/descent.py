@@ -10,8 +10,8 @@ import optax
 
 from jaxfit.contract import RETRY, Cost, Estimate, Form, Method, Output, Problem, Stage, first_failure, static
 from jaxfit.methods.stepping.closures import opened
-from jaxfit.methods.stepping.landscape import MOST_WHITENED, Landscape
-from jaxfit.methods.stepping.loop import State, descend
+from jaxfit.methods.stepping.criterion import MOST_WHITENED, Criterion
+from jaxfit.methods.stepping.loop import DescentState, Loop
 from jaxfit.methods.stepping.objective import Batch, OwnFunction
 from jaxfit.methods.stepping.optimizers import Optimizer
 from jaxfit.model import Line, mse, mse_grad
@@ -178,22 +178,24 @@ def _solve_with_gaps(method: Descent, problem: Problem) -> Estimate:
 
 
 def _solve(method: Descent, problem: Problem, pointwise: bool = False) -> Estimate:
-    land = Landscape(method, problem, pointwise)
-    start = land.start(method.init)
-    state, halfway = descend(method, land, start, problem)
-    diverged = _has_diverged(method, land, start, halfway, state)
+    criterion = Criterion(method, problem, pointwise)
+    start = criterion.start(method.init)
+    state, halfway = Loop(method, criterion, problem).run(start)
+    diverged = _has_diverged(method, criterion, start, halfway, state)
     stopped_short = ~state.converged & (method.tol is not None)
     status = first_failure((diverged, Status.DIVERGED), (stopped_short, Status.NOT_CONVERGED))
     extra = {"steps": state.step} | ({"history": state.history} if method.history else {})
-    return land.estimate(state.line, jnp.where(land.status != 0, land.status, status)).with_extras(**extra)
+    return criterion.estimate(state.line, jnp.where(criterion.status != 0, criterion.status, status)).with_extras(
+        **extra
+    )
 
 
-def _has_diverged(method: Descent, land: Landscape, start: Line, halfway: Line, end: State) -> Array:
+def _has_diverged(method: Descent, criterion: Criterion, start: Line, halfway: Line, end: DescentState) -> Array:
     """Whether the losses show a run that blew up, or was on its way to."""
-    first, middle, last = (land.loss(line, land.everything) for line in (start, halfway, end.line))
+    first, middle, last = (criterion.loss(line, criterion.everything) for line in (start, halfway, end.line))
     if not method.follows_gradient:  # decay rightly raises the loss, towards that of zero
-        first = jnp.maximum(first, land.loss(land.start(None), land.everything))
+        first = jnp.maximum(first, criterion.loss(criterion.start(None), criterion.everything))
     finite = jnp.isfinite(last) & jnp.isfinite(end.line.coef).all() & jnp.isfinite(end.line.intercept)
-    rise, unit = last - first, jnp.abs(first) + land.typical_loss
-    kept_rising = (first < middle) & (middle < last) & (rise > land.typical_loss)
+    rise, unit = last - first, jnp.abs(first) + criterion.typical_loss
+    kept_rising = (first < middle) & (middle < last) & (rise > criterion.typical_loss)
     return ~finite | (kept_rising | (rise > BLOWN_UP * unit)) & ~end.converged

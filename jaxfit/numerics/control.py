@@ -1,11 +1,12 @@
 """Control flow that keeps its savings under `vmap`."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import ArrayLike
 
 from jaxfit.numerics.floats import Array
 
@@ -13,23 +14,51 @@ Tree = TypeVar("Tree")
 Inputs = TypeVar("Inputs")
 
 
-def only_if(needed: Array, work: Callable[[Inputs], Tree], inputs: Inputs, otherwise: Tree) -> Tree:
+class _Task(NamedTuple, Generic[Tree]):
+    pending: ArrayLike
+    result: Tree
+
+
+def only_if(needed: ArrayLike, work: Callable[[Inputs], Tree], inputs: Inputs, otherwise: Tree) -> Tree:
     """`work(inputs)` if needed. Under `vmap` a `cond` runs both branches; this runs only if a member needs it.
 
     What `work` computes from its closure alone may still always run, so pass the data among the inputs.
     """
 
-    def once(state: tuple[Array, Tree]) -> tuple[Array, Tree]:
+    def once(task: _Task[Tree]) -> _Task[Tree]:
         # Tied to the loop's state, or XLA hoists the work out of the loop.
-        _, tied = lax.optimization_barrier((state[0], inputs))
-        return jnp.zeros_like(state[0]), work(tied)
+        _, tied = lax.optimization_barrier((task.pending, inputs))
+        return _Task(jnp.zeros_like(task.pending), work(tied))
 
-    return lax.while_loop(lambda state: state[0], once, (needed, otherwise))[1]
+    return lax.while_loop(lambda task: task.pending, once, _Task(needed, otherwise)).result
 
 
-def choose(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
+def repeat(begin: ArrayLike, end: ArrayLike, step: Callable[[Tree], Tree], state: Tree, unroll: int) -> Tree:
+    """`step`, once for each count from `begin` to `end`, which may be traced. A turn of the loop takes `unroll`."""
+    if unroll > 1:
+        turns = (jnp.asarray(end) - begin) // unroll
+        state = lax.fori_loop(0, turns, lambda _, state: _unrolled(step, state, unroll), state)
+        begin = begin + turns * unroll
+    return lax.fori_loop(begin, end, lambda _, state: step(state), state)
+
+
+def repeat_while(goes_on: Callable[[Tree], Array], step: Callable[[Tree], Tree], state: Tree, unroll: int) -> Tree:
+    """`lax.while_loop`, with `unroll` steps in a turn. Those past the end are discarded."""
+
+    def step_or_stay(state: Tree) -> Tree:
+        return choose(goes_on(state), step(state), state)
+
+    return lax.while_loop(goes_on, step if unroll == 1 else lambda state: _unrolled(step_or_stay, state, unroll), state)
+
+
+def _unrolled(step: Callable[[Tree], Tree], state: Tree, times: int) -> Tree:
+    """Traced once, and lowered to no loop."""
+    return lax.fori_loop(0, times, lambda _, state: step(state), state, unroll=True)
+
+
+def choose(condition: ArrayLike, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
-def take(tree: Tree, index: Array) -> Tree:
+def take(tree: Tree, index: Array | int) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], tree)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxfit.numerics import tuning
 from jaxfit.numerics.double import Double
 from jaxfit.numerics.floats import Array
 from jaxfit.numerics.sums import product
@@ -32,11 +33,16 @@ def eliminate(matrix: Matrix, steps: int) -> Matrix:
     """Clear the first `steps` columns below the diagonal, by row operations without pivoting."""
     rows = jnp.arange(jax.tree.leaves(matrix)[0].shape[0])
 
-    def clear(j: Array, m: Matrix) -> Matrix:
+    def clear(j: Array | int, m: Matrix) -> Matrix:
         factors = jax.tree.map(lambda part: jnp.where(rows > j, part, 0), m[:, j] / m[j, j])
         return m - factors[:, None] * m[j][None, :]
 
-    return lax.fori_loop(0, steps, clear, matrix)
+    unroll = tuning.current().unroll
+    if unroll == 1 or steps > unroll:
+        return lax.fori_loop(0, steps, clear, matrix)
+    for j in range(steps):
+        matrix = clear(j, matrix)
+    return matrix
 
 
 def inverse_root(matrix: Array) -> Array:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.numerics import tuning
 from jaxfit.numerics.floats import Array, same_width_int
 
 FEW_COLUMNS = 6
@@ -43,6 +44,8 @@ def reduce_each(terms: Sequence[Array], starts: Sequence[float], operations: Seq
 def _sum_blocks(terms: Sequence[Array]) -> list[Array]:
     *lead, n = terms[0].shape
     block = min(map(block_length, terms))
+    if n <= block and tuning.current().fuses_sums:
+        return [jnp.sum(term, axis=-1, dtype=term.dtype) for term in terms]
     if n <= block:
         return reduce_each(terms, [0] * len(terms), [lax.add] * len(terms))
     # Over a long series float32 errors share a sign, so its blocks are shorter still.
@@ -56,7 +59,7 @@ def _sum_blocks(terms: Sequence[Array]) -> list[Array]:
 
 @jax.custom_jvp
 def sum_each(terms: list[Array]) -> list[Array]:
-    """Sum arrays of one shape along their last axis. Separate `sum` calls would each write a temporary."""
+    """Sum arrays of one shape along their last axis. On a CPU, separate `sum` calls each write a temporary."""
     return _sum_blocks(terms)
 
 

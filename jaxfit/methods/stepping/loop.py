@@ -1,6 +1,7 @@
 """The steps of a descent, and when they end."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,105 +11,141 @@ from jax import lax
 
 from jaxfit.contract import Problem
 from jaxfit.methods.shared.sampling import positions_by_rank, stratified
-from jaxfit.methods.stepping.landscape import Landscape
+from jaxfit.methods.stepping.criterion import Criterion
 from jaxfit.methods.stepping.objective import Batch
+from jaxfit.methods.stepping.step import descent_step
 from jaxfit.model import Line
-from jaxfit.numerics.control import choose, take
+from jaxfit.numerics import tuning
+from jaxfit.numerics.control import choose, repeat, repeat_while, take
 from jaxfit.numerics.floats import Array
 
 if TYPE_CHECKING:
     from jaxfit.methods.descent import Descent
 
+LONGEST_EPOCH = 256
+"""Sampled steps between two checks of the whole gradient, so that long data need not be gone through to stop."""
+SAFE_RATE = 0.25
+"""Half the rate that takes a whitened squared error to its minimum in one step."""
+LINE_SEARCHES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
 
-class State(NamedTuple):
+
+class DescentState(NamedTuple):
     step: Array
     line: Line
-    optimizer: Any
-    history: Array
+    optimizer: optax.OptState
+    history: jax.Array
     converged: Array
     stopped: Array
     """Converged, or failed."""
 
 
-def descend(method: "Descent", land: Landscape, start: Line, problem: Problem) -> tuple[State, Line]:
-    """The last state, and the line halfway there."""
-    batch_size = method.batch_size and min(method.batch_size, len(problem))
-    optimizer = _optimizer(method, problem.form.terms)
-    positions = positions_by_rank(problem.present) if batch_size else None
-    steps = method.steps.astype(int)
+class Anchor(NamedTuple):
+    """A line and its whole gradient. With it, sampling noise dies out near the minimum (Johnson and Zhang, 2013)."""
 
-    def update(state: State, batch: Batch, value: Array, gradient: Line) -> tuple[Line, Any]:
-        extra = {"value": value, "grad": gradient, "value_fn": lambda line: land.loss(line, batch)}
-        return optimizer.update(gradient, state.optimizer, state.line, **extra)  # type: ignore[no-any-return]
+    line: Line
+    gradient: Line
 
-    def advance(state: State, batch: Batch, value: Array, gradient: Line) -> State:
-        history = state.history
-        if method.history:
-            whole = land.loss(state.line, land.everything) if batch_size else value
-            history = history.at[state.step].set(whole * land.loss_unit)
-        updates, moved = update(state, batch, value, gradient)
-        line = optax.apply_updates(state.line, updates)
-        after = state._replace(step=state.step + 1, line=line, optimizer=moved, history=history)
-        return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, state)  # type: ignore[no-any-return]
 
-    def sampled_step(state: State, anchor: tuple[Line, Line] | None) -> State:
-        ranks, lengths = stratified(problem.key, state.step, batch_size or 0, problem.count)
-        batch = take(land.everything, jnp.minimum(positions[ranks], len(problem) - 1))  # type: ignore[index]
-        batch = batch._replace(weights=batch.weights * lengths * land.batch_factor(batch_size))
-        value, gradient = jax.value_and_grad(land.loss)(state.line, batch)
-        if anchor is not None:  # SVRG (Johnson and Zhang, 2013): the sampling noise dies out near the minimum
-            gradient = jax.tree.map(
-                lambda g, a, b: g - a + b, gradient, jax.grad(land.loss)(anchor[0], batch), anchor[1]
-            )
-        return advance(state, batch, value, gradient)
+class Loop:
+    """The descent of one dataset."""
 
-    def plain_step(_: Array, state: State) -> State:
-        if batch_size:
-            return sampled_step(state, None)
-        return advance(state, land.everything, *jax.value_and_grad(land.loss)(state.line, land.everything))
+    def __init__(self, method: "Descent", criterion: Criterion, problem: Problem) -> None:
+        self.method, self.criterion, self.problem = method, criterion, problem
+        self.batch_size = min(method.batch_size or 0, len(problem))
+        self.optimizer = _optimizer(method, problem.form.terms)
+        if self.batch_size:
+            self.positions = positions_by_rank(problem.present)
+        self.steps = jnp.asarray(method.steps).astype(int)
 
-    def has_arrived(state: State, value: Array, gradient: Line) -> Array:
-        if method.follows_gradient:
-            return land.is_level(gradient, method.tol)
-        reversal = jax.tree.map(lambda g, usual: -2 * g - jnp.copysign(usual, g), gradient, land.typical_gradient())
-        pulls = gradient, jax.tree.map(jnp.add, gradient, reversal)
-        forth, back = (update(state, land.everything, value, pull)[0] for pull in pulls)
-        # Where the learning rate has fallen to zero, standing still shows nothing.
-        responds = (forth.coef != back.coef).any() | (forth.intercept != back.intercept)
-        return responds & land.is_level(jax.tree.map(_unopposed, reversal, forth, back), method.tol)
+    def run(self, start: Line) -> tuple[DescentState, Line]:
+        """The last state, and the line halfway there."""
+        history = jnp.full(self.method.history, np.nan, self.problem.y.dtype)
+        no, failed = jnp.asarray(False), self.criterion.status != 0
+        first = DescentState(jnp.zeros((), int), start, self.optimizer.init(start), history, no, failed)
+        halves = jnp.array([[0, self.steps // 2], [self.steps // 2, self.steps]])
+        last, lines = lax.scan(self._run_between, jax.tree.map(jnp.asarray, first), halves)
+        return last, take(lines, 0)
 
-    def checked_step(state: State) -> State:
-        value, gradient = jax.value_and_grad(land.loss)(state.line, land.everything)
-        converged = has_arrived(state, value, gradient)
-        stop = converged | ~jnp.isfinite(value) | (state.step >= steps)
-        if batch_size:
-            anchor = (state.line, gradient) if method.optimizer is None else None
-            epoch = jnp.minimum(jnp.clip(problem.count // batch_size, 1, 256), steps - state.step)
-            after = lax.fori_loop(0, jnp.where(stop, 0, epoch), lambda _, s: sampled_step(s, anchor), state)
+    def _run_between(self, state: DescentState, span: Array) -> tuple[DescentState, Line]:
+        tol, unroll = self.method.tol, _steps_per_turn(state)
+        if tol is None:  # counted apart from the state, or a batch would check each dataset's count
+            begin, end = span[0], span[1]
+            state = repeat(begin, end, self._sampled_step if self.batch_size else self._whole_step, state, unroll)
         else:
-            after = advance(state, land.everything, value, gradient)
-        return choose(stop, state, after)._replace(converged=converged, stopped=stop)
-
-    def run(state: State, span: Array) -> tuple[State, Line]:
-        if method.tol is None:  # counted apart from the state, or a batch would check each dataset's count
-            state = lax.fori_loop(span[0], span[1], plain_step, state)
-        else:
-            state = lax.while_loop(lambda state: ~state.stopped & (state.step <= span[1]), checked_step, state)
+            unroll = 1 if self.batch_size else unroll  # an epoch is a loop of its own
+            step = partial(self._checked_step, tol=tol)
+            state = repeat_while(lambda state: ~state.stopped & (state.step <= span[1]), step, state, unroll)
         return state, state.line
 
-    history = jnp.full(method.history, np.nan, problem.y.dtype)
-    first = State(jnp.zeros((), int), start, optimizer.init(start), history, False, land.status != 0)
-    halves = jnp.array([[0, steps // 2], [steps // 2, steps]])
-    last, lines = lax.scan(run, jax.tree.map(jnp.asarray, first), halves)
-    return last, take(lines, 0)
+    def _whole_step(self, state: DescentState) -> DescentState:
+        return self._advance(state, self.criterion.everything)
+
+    def _sampled_step(self, state: DescentState, anchor: Anchor | None = None) -> DescentState:
+        criterion, problem = self.criterion, self.problem
+        ranks, lengths = stratified(problem.key, state.step, self.batch_size, problem.count)
+        batch = take(criterion.everything, jnp.minimum(self.positions[ranks], len(problem) - 1))
+        batch = batch._replace(weights=batch.weights * lengths * criterion.batch_factor(self.batch_size))
+        value, gradient = jax.value_and_grad(criterion.loss)(state.line, batch)
+        if anchor is not None:
+            at_anchor = jax.grad(criterion.loss)(anchor.line, batch)
+            gradient = jax.tree.map(
+                lambda here, there, whole: here - there + whole, gradient, at_anchor, anchor.gradient
+            )
+        return self._advance(state, batch, (value, gradient))
+
+    def _checked_step(self, state: DescentState, tol: Array | float) -> DescentState:
+        """A step, or an epoch of sampled ones, unless the descent has ended."""
+        value, gradient = jax.value_and_grad(self.criterion.loss)(state.line, self.criterion.everything)
+        converged = self._has_arrived(state, value, gradient, tol)
+        stop = converged | ~jnp.isfinite(value) | (state.step >= self.steps)
+        if self.batch_size:
+            anchor = Anchor(state.line, gradient) if self.method.optimizer is None else None
+            epoch = jnp.clip(self.problem.count // self.batch_size, 1, LONGEST_EPOCH)
+            epoch = jnp.where(stop, 0, jnp.minimum(epoch, self.steps - state.step))
+            after = repeat(0, epoch, partial(self._sampled_step, anchor=anchor), state, _steps_per_turn(state))
+        else:
+            after = self._advance(state, self.criterion.everything, (value, gradient))
+        return choose(stop, state, after)._replace(converged=converged, stopped=stop)
+
+    def _advance(self, state: DescentState, batch: Batch, evaluated: tuple[Array, Line] | None = None) -> DescentState:
+        criterion, history = self.criterion, state.history
+        loss = partial(criterion.loss, batch=batch)
+        line, moved, value = descent_step(loss, state.line, state.optimizer, self.optimizer, evaluated)
+        if self.method.history:
+            whole = criterion.loss(state.line, criterion.everything) if self.batch_size else value
+            history = history.at[state.step].set(whole * criterion.loss_unit)
+        after = state._replace(step=state.step + 1, line=line, optimizer=moved, history=history)
+        return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, state)
+
+    def _has_arrived(self, state: DescentState, value: Array, gradient: Line, tol: Array | float) -> Array:
+        criterion = self.criterion
+        if self.method.follows_gradient:
+            return criterion.is_level(gradient, tol)
+        reversal = jax.tree.map(
+            lambda g, usual: -2 * g - jnp.copysign(usual, g), gradient, criterion.typical_gradient()
+        )
+        loss = partial(criterion.loss, batch=criterion.everything)
+        forth, back = (
+            self.optimizer.update(pull, state.optimizer, state.line, value=value, grad=pull, value_fn=loss)[0]
+            for pull in (gradient, jax.tree.map(jnp.add, gradient, reversal))
+        )
+        # Where the learning rate has fallen to zero, standing still shows nothing.
+        responds = (forth.coef != back.coef).any() | (forth.intercept != back.intercept)
+        return responds & criterion.is_level(jax.tree.map(_unopposed, reversal, forth, back), tol)
 
 
 def _optimizer(method: "Descent", terms: int) -> optax.GradientTransformationExtraArgs:
     if method.optimizer is not None:
         return method.optimizer.built()
-    if method.batch_size:
-        return optax.with_extra_args_support(optax.sgd(0.25 / (1 + 2 * terms / method.batch_size)))
+    if method.batch_size:  # the fewer the points for each term, the steeper a sample's loss can be
+        return optax.with_extra_args_support(optax.sgd(SAFE_RATE / (1 + 2 * terms / method.batch_size)))
     return optax.lbfgs(scale_init_precond=True)
+
+
+def _steps_per_turn(state: DescentState) -> int:
+    """A line search is a loop of its own, so unrolling its steps would only take longer to compile."""
+    parts = jax.tree.leaves(state.optimizer, is_leaf=lambda part: isinstance(part, LINE_SEARCHES))
+    return 1 if any(isinstance(part, LINE_SEARCHES) for part in parts) else tuning.current().unroll
 
 
 def _unopposed(reversal: Array, forth: Array, back: Array) -> Array:

@@ -25,7 +25,7 @@ NEAR_ENOUGH = 0.01
 """In standard errors: a line this close to the minimum has the errors of the minimum."""
 
 
-class Landscape:
+class Criterion:
     """A user's own loss always sees the user's units, so standardising cannot change what is minimised."""
 
     def __init__(self, method: "Descent", problem: Problem, pointwise: bool) -> None:
