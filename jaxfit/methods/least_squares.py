@@ -7,17 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.contract import Cost, Errors, Estimate, Form, Method, Problem, Stage, Summary, static
+from jaxfit.contract import Cost, Estimate, Form, Method, Problem, Stage, Summary, static
 from jaxfit.methods.shared.basis import Basis
 from jaxfit.methods.shared.regression import explained, regress, scatter
-from jaxfit.methods.shared.sampling import order_in_time
 from jaxfit.methods.squares import wide
+from jaxfit.methods.squares.covariance import COVARIANCES, Covariance, Fitted
 from jaxfit.methods.squares.exact_sums import ExactSums
 from jaxfit.methods.squares.float_sums import CompleteSums, FloatSums, ResidualSums
 from jaxfit.methods.squares.triangle import Triangle
 from jaxfit.methods.squares.whitened_sums import WhitenedSums
 from jaxfit.model import Line, predict
-from jaxfit.numerics.floats import Array, epsilon
 from jaxfit.numerics.polynomial import shift_matrix
 from jaxfit.numerics.sums import FEW_COLUMNS, cross, moments, product
 
@@ -49,13 +48,18 @@ class LeastSquares(Method):
 
     def __post_init__(self) -> None:
         self._require("ridge", lambda ridge: 0 <= ridge < np.inf, "a finite number, zero or more")
-        self._require_choice("cov", "classic", "hc3", "hac")
-        if self.cov != "classic":
+        self._require_choice("cov", *COVARIANCES)
+        if COVARIANCES[self.cov].needs_residuals:
             self._require("ridge", lambda ridge: ridge == 0, f"0 with cov={self.cov!r}, as ridge gives no errors")
         if self.lags is not None:
             self._require("lags", lambda lags: lags >= 0 and lags % 1 == 0, "a whole number, zero or more")
-            if self.cov != "hac":
+            if not COVARIANCES[self.cov].takes_lags:
                 raise ValueError("LeastSquares: lags has a meaning only with cov='hac'")
+
+    @property
+    def _covariance(self) -> Covariance:
+        settings = {} if self.lags is None else {"lags": self.lags}
+        return COVARIANCES[self.cov](**settings)
 
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
         if wide.is_wide(form, n):
@@ -65,7 +69,7 @@ class LeastSquares(Method):
                 f"LeastSquares takes up to {MOST_TERMS:,} features unless they outnumber the points, "
                 f"and x has {form.terms:,}. Use GradientDescent"
             )
-        return _stages(form, self.cov == "classic", n >= MANY_POINTS)
+        return _stages(form, self._covariance.needs_residuals, n >= MANY_POINTS)
 
     def gives_errors(self, form: Form, n: int) -> bool:
         return not wide.is_wide(form, n)
@@ -91,35 +95,19 @@ class LeastSquares(Method):
         residuals = response - predict(pilot, features)
         fit = regress(moments(features, residuals, weights), form.intercept, penalty, pilot.coef)
         scale = scatter(fit.rss, problem.count - form.unknowns)
-        if self.cov == "classic":
-            errors = fit.errors.times(jnp.where(ridge > 0, np.nan, basis.noise_level(problem, scale)))
-        else:
-            errors = self._sandwich(problem, fit.errors, features, residuals - predict(fit.line, features), weights)
+        noise = jnp.where(ridge > 0, np.nan, basis.noise_level(problem, scale))
+        residuals = residuals - predict(fit.line, features)
+        errors = self._covariance.errors(Fitted(problem, features, residuals, weights, fit.errors, noise))
         line = Line(pilot.coef + fit.line.coef, pilot.intercept + fit.line.intercept)
         r2 = explained(fit.rss, fit.tss)
         return basis.estimate(problem, line, errors, scale=scale, r2=r2, status=estimate.status)
 
-    def _sandwich(self, problem: Problem, errors: Errors, features: Array, residuals: Array, weights: Array) -> Errors:
-        rows = errors.whiten(features, problem.form.intercept)
-        scores = rows * (weights * residuals)[:, None]
-        supported = problem.count > problem.form.unknowns
-        if self.cov == "hc3":
-            freedom = 1 - weights * (rows**2).sum(axis=1)
-            supported &= (freedom > 64 * epsilon(freedom)).all()
-            scores = scores / freedom[:, None]
-            meat = cross(scores, scores)
-        else:
-            default = jnp.floor(4 * (problem.count.astype(scores.dtype) / 100) ** (2 / 9))
-            lags = jnp.asarray(default if self.lags is None else self.lags, int)
-            meat = _bartlett(scores, order_in_time(problem), lags)
-        return errors.sandwich(meat, problem.form.intercept).times(jnp.where(supported, 1, np.nan))
-
 
 @functools.lru_cache
-def _stages(form: Form, classic: bool, many_points: bool) -> tuple[Stage, ...]:
-    """Robust errors need the residuals, which no summary holds."""
+def _stages(form: Form, needs_residuals: bool, many_points: bool) -> tuple[Stage, ...]:
+    """Each summary, with the floats that it takes for a point. None holds the residuals."""
     floats: dict[Summary, int] = {}
-    if form.shared_design and form.terms > 1 and classic:
+    if form.shared_design and form.terms > 1 and not needs_residuals:
         floats[CompleteSums()] = 2
     floats[FloatSums()] = form.terms if form.terms <= FEW_COLUMNS else 2 * form.terms
     if form.terms == 1:
@@ -130,8 +118,8 @@ def _stages(form: Form, classic: bool, many_points: bool) -> tuple[Stage, ...]:
     return tuple(
         Stage(
             FromSummary(summary),
-            Cost(per_point if classic else careful),
-            summary if classic else None,
+            Cost(careful if needs_residuals else per_point),
+            None if needs_residuals else summary,
             needs_float64=form.terms == 1 and summary == FloatSums(),
         )
         for summary, per_point in floats.items()
@@ -145,17 +133,6 @@ class FromSummary:
     def __call__(self, method: LeastSquares, problem: Problem) -> Estimate:
         frame = self.summary.frame(problem)
         estimate = self.summary.finish(method, problem.form, frame, self.summary.sums(problem, frame))
-        if method.cov == "classic":
+        if not method._covariance.needs_residuals:
             return estimate
         return estimate._replace(errors=method.differentiable(problem, estimate).errors)
-
-
-def _bartlett(scores: Array, order: Array, lags: Array) -> Array:
-    """Σ (1 - |i - j| / (lags + 1)) sᵢ sⱼᵀ over present points, as the squares of moving sums."""
-    n = len(scores)
-    ordered = scores.at[order].get(mode="fill", fill_value=0)
-    running = jnp.pad(jnp.cumsum(ordered, axis=0), ((1, 0), (0, 0)))
-    places = jnp.arange(n)
-    ending = running[1:] - running[jnp.maximum(places - lags, 0)]
-    cut_short = jnp.where((places >= n - lags)[:, None], running[-1] - running[:-1], 0)
-    return (cross(ending, ending) + cross(cut_short, cut_short)) / (lags + 1).astype(scores.dtype)

@@ -5,12 +5,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from jaxfit.contract import Errors, Estimate, Form, Problem
+from jaxfit.contract import Design, Errors, Estimate, Form, Problem
 from jaxfit.methods.shared.regression import assemble, weighted_gram
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon, power_of_two_above
 from jaxfit.numerics.linalg import inverse_root
-from jaxfit.numerics.polynomial import expand
 from jaxfit.numerics.sums import largest_size, product, sum_each, total
 
 
@@ -94,14 +93,14 @@ class Basis(NamedTuple):
     def weights(self, problem: Problem) -> Array:
         return (problem.root_weights / self.weight_unit) ** 2
 
-    def slope_units(self, degree: int) -> Array:
-        return self.y_unit / expand(self.x_unit, degree)
+    def slope_units(self, design: Design) -> Array:
+        return self.y_unit / design.columns(self.x_unit)
 
-    def local_line(self, line: Line, degree: int) -> Line:
+    def local_line(self, line: Line, design: Design) -> Line:
         """A line in these coordinates as one in x - origin, in the user's units."""
         slopes = line.coef if self.mix is None else product(self.mix, line.coef)
         offset = line.intercept if self.centre is None else line.intercept - product(self.centre, slopes)
-        return Line(slopes * self.slope_units(degree), self.level + self.y_unit * offset)
+        return Line(slopes * self.slope_units(design), self.level + self.y_unit * offset)
 
     def estimate(
         self, problem: Problem, line: Line, errors: Errors, *, status: Array, scale: Array, r2: Array
@@ -111,10 +110,10 @@ class Basis(NamedTuple):
         root = errors.root if self.mix is None else product(self.mix, errors.root)
         tilt = errors.tilt if self.centre is None else errors.tilt - product(self.centre, root)
         errors = Errors(
-            errors.level_error * self.y_unit, tilt * self.y_unit, root * self.slope_units(form.degree)[:, None]
+            errors.level_error * self.y_unit, tilt * self.y_unit, root * self.slope_units(form.design)[:, None]
         )
         scale = scale * (self.y_unit * self.weight_unit)
-        local = self.local_line(line, form.degree)
+        local = self.local_line(line, form.design)
         return assemble(form, self.origin, local, errors, status=status, n_obs=problem.count, scale=scale, r2=r2)
 
     def noise_level(self, problem: Problem, scale: Array) -> Array:

@@ -67,13 +67,13 @@ class Criterion:
 
     def _to_user(self, line: Line) -> Line:
         return about_zero(
-            self._problem.form, self._basis.origin, self._basis.local_line(line, self._problem.form.degree)
+            self._problem.form, self._basis.origin, self._basis.local_line(line, self._problem.form.design)
         )
 
     def _from_user(self, line: Line) -> Line:
         basis, form = self._basis, self._problem.form
         local = about_zero(form, -basis.origin, line)
-        slopes = local.coef / basis.slope_units(form.degree)
+        slopes = local.coef / basis.slope_units(form.design)
         offset = (local.intercept - basis.level) / basis.y_unit + product(basis.centre, slopes)
         if basis.mix is None:
             return Line(slopes, offset)
@@ -124,7 +124,7 @@ class Criterion:
 
     def typical_gradient(self) -> Line:
         """In the user's units, a standard deviation from the minimum."""
-        slope_units = self._basis.slope_units(self._problem.form.degree)
+        slope_units = self._basis.slope_units(self._problem.form.design)
         return Line(self.typical_loss / slope_units, self.typical_loss / self._basis.y_unit)
 
     def batch_factor(self, size: int | None) -> Array:
