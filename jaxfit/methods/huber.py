@@ -20,10 +20,17 @@ from jaxfit.contract import (
     first_failure,
     with_shortcut,
 )
-from jaxfit.methods.search.geometry import Cloud, Graph
 from jaxfit.methods.shared.basis import Basis, mean_point
+from jaxfit.methods.shared.geometry import Cloud, Graph
 from jaxfit.methods.shared.regression import regress, with_constant
-from jaxfit.methods.shared.residuals import NORMAL_MAD, as_line, as_vector, robust_estimate, robust_outputs, sandwich
+from jaxfit.methods.shared.residuals import (
+    NORMAL_MAD,
+    as_vector,
+    from_vector,
+    robust_estimate,
+    robust_outputs,
+    sandwich,
+)
 from jaxfit.methods.shared.tied_scale import MEstimate, allowing_for_ties
 from jaxfit.model import Line, predict
 from jaxfit.numerics.control import choose
@@ -64,24 +71,24 @@ class Huber(Method):
         return robust_outputs(form, form.unknowns + 1)
 
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
-        setting, intercept, solution = Setting(problem), problem.form.intercept, estimate.extras["solution"]
-        sizes = lax.stop_gradient(jnp.abs(setting.residuals(as_line(solution[:-1], intercept))))
-        _, lower, upper = _median_size(setting, sizes, solution[-1] * NORMAL_MAD)
+        data, intercept, solution = Whitened(problem), problem.form.intercept, estimate.extras["solution"]
+        sizes = lax.stop_gradient(jnp.abs(data.residuals(from_vector(solution[:-1], intercept))))
+        _, lower, upper = _median_size(data, sizes, solution[-1] * NORMAL_MAD)
         # The nearest, not the equal: the compiler may round `sizes` differently each time it is used.
         ends = jnp.stack([lower, jnp.where(_middle_rank(problem)[1], upper, lower)])
         middle = jnp.argmin(jnp.where(problem.present, jnp.abs(sizes - ends[:, None]), np.inf), axis=1)
 
         def equations(unknowns: Array) -> Array:
-            residuals, scale = setting.residuals(as_line(unknowns[:-1], intercept)), unknowns[-1]
-            pulls = setting.roots * jnp.clip(residuals, -self.k * scale, self.k * scale)
-            held = scale - jnp.abs(residuals[middle]).mean() / NORMAL_MAD * (solution[-1] > setting.floor(solution))
+            residuals, scale = data.residuals(from_vector(unknowns[:-1], intercept)), unknowns[-1]
+            pulls = data.roots * jnp.clip(residuals, -self.k * scale, self.k * scale)
+            held = scale - jnp.abs(residuals[middle]).mean() / NORMAL_MAD * (solution[-1] > data.floor(solution))
             held = jnp.where(estimate.extras["tied"], scale - solution[-1], held)
-            return jnp.append(product(pulls, with_constant(setting.features, intercept)), held)
+            return jnp.append(product(pulls, with_constant(data.features, intercept)), held)
 
-        return _finish(self, setting, as_root_of(equations, solution), estimate.extras["tied"], estimate.status)
+        return _finish(self, data, as_root_of(equations, solution), estimate.extras["tied"], estimate.status)
 
 
-class Setting:
+class Whitened:
     """The dataset in whitened coordinates."""
 
     def __init__(self, problem: Problem) -> None:
@@ -117,15 +124,15 @@ def _middle_rank(problem: Problem) -> tuple[Array, Array]:
     return jnp.minimum(jnp.maximum((n + 1) // 2, unknowns + 1), n), (n % 2 == 0) & (n > 2 * unknowns)
 
 
-def _median_size(setting: Setting, sizes: Array, guess: Array) -> tuple[Array, Array, Array]:
+def _median_size(data: Whitened, sizes: Array, guess: Array) -> tuple[Array, Array, Array]:
     """The median, and the two sizes around it."""
-    problem, (rank, between) = setting.problem, _middle_rank(setting.problem)
+    problem, (rank, between) = data.problem, _middle_rank(data.problem)
     lower, upper = select(array_probe(jnp.where(problem.present, sizes, np.nan)), rank, problem.count, guess, 2 * guess)
     upper = jnp.where(rank < problem.count, upper, lower)
     return jnp.where(between, lower / 2 + upper / 2, lower), lower, upper
 
 
-class State(NamedTuple):
+class Iterate(NamedTuple):
     step: Array
     unknowns: Array
     scale: Array
@@ -135,70 +142,70 @@ class State(NamedTuple):
 
 
 def _solve(method: Huber, problem: Problem, thorough: bool) -> Estimate:
-    setting, form = Setting(problem), problem.form
+    data, form = Whitened(problem), problem.form
     status = first_failure(
         (problem.count < form.unknowns, Status.TOO_FEW_POINTS),
         (problem.invalid, Status.INVALID_DATA),
-        (setting.singular, Status.SINGULAR),
+        (data.singular, Status.SINGULAR),
     )
 
-    def reweight(state: State) -> State:
-        errors = setting.response - predict(as_line(state.unknowns, form.intercept), setting.features)
-        sizes = jnp.abs(errors) * setting.roots
-        middle, lower, upper = _median_size(setting, sizes, state.guess)
-        floor = setting.floor(state.unknowns)
+    def reweight(state: Iterate) -> Iterate:
+        errors = data.response - predict(from_vector(state.unknowns, form.intercept), data.features)
+        sizes = jnp.abs(errors) * data.roots
+        middle, lower, upper = _median_size(data, sizes, state.guess)
+        floor = data.floor(state.unknowns)
         scale = jnp.maximum(middle / NORMAL_MAD, floor)
-        weights = setting.roots**2 * jnp.where(sizes > method.k * scale, method.k * scale / sizes, 1)
-        change = as_vector(regress(moments(setting.features, errors, weights), form.intercept).line, form.intercept)
+        weights = data.roots**2 * jnp.where(sizes > method.k * scale, method.k * scale / sizes, 1)
+        change = as_vector(regress(moments(data.features, errors, weights), form.intercept).line, form.intercept)
         done = ~(jnp.abs(change).max() > jnp.maximum(1e-10 * scale, floor / 4))
         # Where the changes shrink by a steady ratio near one, a leap goes to the sum of them all (Aitken).
         ratio = product(change, state.change) / product(state.change, state.change)
         leaps = (state.step % LEAP_EVERY == LEAP_EVERY - 1) & (ratio > 0) & ~done
         stride = jnp.where(leaps, 1 / jnp.maximum(jnp.abs(1 - ratio), 1e-4), 1)
-        return State(state.step + 1, state.unknowns + stride * change, scale, lower / 2 + upper / 2, change, done)
+        return Iterate(state.step + 1, state.unknowns + stride * change, scale, lower / 2 + upper / 2, change, done)
 
-    start = regress(moments(setting.features, setting.response, setting.roots**2), form.intercept).line
-    guess = jnp.abs(setting.residuals(start)).sum() / problem.count.astype(problem.y.dtype)
+    start = regress(moments(data.features, data.response, data.roots**2), form.intercept).line
+    guess = jnp.abs(data.residuals(start)).sum() / problem.count.astype(problem.y.dtype)
     unknowns = as_vector(start, form.intercept)
-    first = State(jnp.zeros((), int), unknowns, guess, 0.85 * guess, unknowns, status != 0)
+    first = Iterate(jnp.zeros((), int), unknowns, guess, 0.85 * guess, unknowns, status != 0)
     last = lax.while_loop(lambda state: ~state.done & (state.step < MOST_STEPS), reweight, first)
     fit = allowing_for_ties(
-        MEstimate(Graph.flat(as_line(last.unknowns, form.intercept)), last.scale, last.done, jnp.asarray(False)),
+        MEstimate(Graph.flat(from_vector(last.unknowns, form.intercept)), last.scale, last.done, jnp.asarray(False)),
         problem.keeping(status == 0),
-        setting.cloud_of,
-        zero=-setting.basis.level / setting.basis.y_unit,
-        rounding=256 * setting.floor(last.unknowns),
+        data.cloud_of,
+        zero=-data.basis.level / data.basis.y_unit,
+        rounding=256 * data.floor(last.unknowns),
         weight=lambda squared: jnp.minimum(method.k / jnp.sqrt(squared), 1),
         thorough=thorough,
     )
     status = jnp.where(fit.settled, status, int(Status.NOT_CONVERGED))
     unknowns = as_vector(Graph.line(fit.flat), form.intercept)
-    unknowns = jnp.where(jnp.abs(unknowns) > 8 * setting.floor(unknowns), unknowns, 0)
+    unknowns = jnp.where(jnp.abs(unknowns) > 8 * data.floor(unknowns), unknowns, 0)
     solution = jnp.append(unknowns, fit.scale)
     if thorough:
-        return _finish(method, setting, solution, fit.tied, status)
-    return _finish(method, setting, solution, False, jnp.where(fit.tied, RETRY, status))
+        return _finish(method, data, solution, fit.tied, status)
+    return _finish(method, data, solution, False, jnp.where(fit.tied, RETRY, status))
 
 
-def _finish(method: Huber, setting: Setting, solution: Array, tied: Array, status: Array) -> Estimate:
-    problem, form = setting.problem, setting.problem.form
-    line, scale = as_line(solution[:-1], form.intercept), solution[-1]
-    exact = scale <= 8 * setting.floor(solution)
-    standard = setting.residuals(line) / scale
+def _finish(method: Huber, data: Whitened, solution: Array, tied: Array, status: Array) -> Estimate:
+    problem, form = data.problem, data.problem.form
+    line, scale = from_vector(solution[:-1], form.intercept), solution[-1]
+    exact = scale <= 8 * data.floor(solution)
+    standard = data.residuals(line) / scale
     central = (jnp.abs(standard) <= method.k) & problem.present
     inside, pulls = sum_each([central.astype(scale.dtype), jnp.clip(standard, -method.k, method.k) ** 2])
     n = problem.count.astype(scale.dtype)
     share = inside / n
     correction = 1 + form.unknowns / n * (1 - share) / share
     factor = correction * safe_sqrt(pulls / jnp.maximum(n - form.unknowns, 1)) / share
-    errors = regress(moments(setting.features, setting.response, setting.roots**2), form.intercept).errors
+    errors = regress(moments(data.features, data.response, data.roots**2), form.intercept).errors
     errors = errors.times(jnp.where(exact, 1, factor))
     if tied is not False:  # H1 takes all points to be equally noisy, which tied ones are not
-        design = with_constant(setting.features, form.intercept) * setting.roots[:, None]
+        design = with_constant(data.features, form.intercept) * data.roots[:, None]
         pull_slopes = (central | ~tied).astype(scale.dtype)
         _, covariance = sandwich(problem, design, jnp.clip(standard, -method.k, method.k), pull_slopes)
         errors = choose(tied & ~exact, Errors.from_covariance(covariance, form.intercept), errors)
     scale = jnp.where(exact, 0, scale)
-    return robust_estimate(problem, setting.basis, line, errors, scale, status).with_extras(
+    return robust_estimate(problem, data.basis, line, errors, scale, status).with_extras(
         solution=solution, tied=jnp.asarray(tied)
     )

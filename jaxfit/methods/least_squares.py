@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxfit.contract import Cost, Estimate, Form, Method, Problem, Stage, Summary, static
 from jaxfit.methods.shared.basis import Basis
-from jaxfit.methods.shared.regression import explained, regress, scatter
+from jaxfit.methods.shared.regression import explained, regress, residual_deviation
 from jaxfit.methods.squares import wide
 from jaxfit.methods.squares.covariance import COVARIANCES, Covariance, Fitted
 from jaxfit.methods.squares.exact_sums import ExactSums
@@ -94,7 +94,7 @@ class LeastSquares(Method):
         pilot = lax.stop_gradient(regress(moments(features, response, weights), form.intercept, penalty).line)
         residuals = response - predict(pilot, features)
         fit = regress(moments(features, residuals, weights), form.intercept, penalty, pilot.coef)
-        scale = scatter(fit.rss, problem.count - form.unknowns)
+        scale = residual_deviation(fit.rss, problem.count - form.unknowns)
         noise = jnp.where(ridge > 0, np.nan, basis.noise_level(problem, scale))
         residuals = residuals - predict(fit.line, features)
         errors = self._covariance.errors(Fitted(problem, features, residuals, weights, fit.errors, noise))

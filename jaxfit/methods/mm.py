@@ -6,12 +6,12 @@ from functools import partial
 import jax.numpy as jnp
 
 from jaxfit.contract import RETRY, Cost, Errors, Estimate, Form, Method, Output, Problem, Stage, with_shortcut
-from jaxfit.methods.search.geometry import Cloud, Graph, blur
 from jaxfit.methods.search.least_scale import S_TUNING, closeness, least_scale, refine
+from jaxfit.methods.search.normalized import Normalized, check_terms
 from jaxfit.methods.search.rare import exchange_lone_points
-from jaxfit.methods.search.scene import Scene, check_terms
+from jaxfit.methods.shared.geometry import Cloud, Graph, blur
 from jaxfit.methods.shared.regression import with_constant
-from jaxfit.methods.shared.residuals import as_line, as_vector, robust_estimate, robust_outputs, sandwich
+from jaxfit.methods.shared.residuals import as_vector, from_vector, robust_estimate, robust_outputs, sandwich
 from jaxfit.methods.shared.tied_scale import MEstimate, allowing_for_ties
 from jaxfit.numerics.floats import Array
 from jaxfit.numerics.implicit import as_root_of
@@ -48,8 +48,8 @@ class MM(Method):
         return robust_outputs(form, 2 * form.unknowns + 1)
 
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
-        scene, k, exact = Scene(problem), problem.form.unknowns, estimate.scale == 0
-        design, response = _standardised(scene)
+        data, k, exact = Normalized(problem), problem.form.unknowns, estimate.scale == 0
+        design, response = _standardised(data)
         solution, held = estimate.extras["solution"], exact | estimate.extras["tied"]
 
         def equations(unknowns: Array) -> Array:
@@ -61,53 +61,53 @@ class MM(Method):
             of_scale = jnp.where(held, unknowns[-1] - solution[-1], loss * solution[-1])
             return jnp.concatenate([of_start, of_final, of_scale[None]])
 
-        return _finish(scene, as_root_of(equations, solution), exact, estimate.extras["tied"], estimate.status)
+        return _finish(data, as_root_of(equations, solution), exact, estimate.extras["tied"], estimate.status)
 
 
-def _standardised(scene: Scene) -> tuple[Array, Array]:
+def _standardised(data: Normalized) -> tuple[Array, Array]:
     """The design and the response, each row times its root weight."""
-    problem, cloud = scene.problem, scene.cloud_of(scene.problem)
-    roots = problem.root_weights / scene.basis.weight_unit
+    problem, cloud = data.problem, data.cloud_of(data.problem)
+    roots = problem.root_weights / data.basis.weight_unit
     return with_constant(cloud.x, problem.form.intercept) * roots[:, None], jnp.where(
         problem.present, cloud.y, 0
     ) * roots
 
 
 def _solve(method: MM, problem: Problem, thorough: bool) -> Estimate:
-    scene, form = Scene(problem, thorough=thorough), problem.form
-    shape, status = Graph(form.terms, form.intercept), scene.status()
+    data, form = Normalized(problem, thorough=thorough), problem.form
+    shape, status = Graph(form.terms, form.intercept), data.status()
     samples, kept = (256, 6) if form.terms == 1 else (min(512 * form.terms, 4096), 24)
-    start = least_scale(shape, scene.sample.keeping(status == 0), problem.key, samples, kept, steps=50)
+    start = least_scale(shape, data.sample.keeping(status == 0), problem.key, samples, kept, steps=50)
     if form.terms > 1:
-        flat = exchange_lone_points(shape, scene.sample, start.flat, partial(_gain, scene.sample, start.scale))
+        flat = exchange_lone_points(shape, data.sample, start.flat, partial(_gain, data.sample, start.scale))
         start = start._replace(flat=flat)
-    cloud = scene.cloud_of(problem)
+    cloud = data.cloud_of(problem)
     start = refine(shape, cloud, start, MOST_STEPS, 1e-9)
     final = refine(shape, cloud, start, MOST_STEPS, 1e-10, fixed_reach=M_TUNING)
     fit = allowing_for_ties(
         MEstimate(final.flat, start.scale, start.settled & final.settled, jnp.asarray(False)),
         problem.keeping(status == 0),
-        scene.cloud_of,
-        zero=-scene.basis.level / scene.basis.y_unit,
-        rounding=scene.rounding(final.flat, 8.0),
+        data.cloud_of,
+        zero=-data.basis.level / data.basis.y_unit,
+        rounding=data.rounding(final.flat, 8.0),
         weight=lambda squared: closeness(squared, M_TUNING) ** 2,
         thorough=thorough,
     )
     lines = [as_vector(shape.line(flat), form.intercept) for flat in (start.flat, fit.flat)]
     status = jnp.where((status == 0) & ~fit.settled, int(Status.NOT_CONVERGED), status)
     if not thorough:
-        status = jnp.where(fit.tied | scene.incomplete, RETRY, status)
+        status = jnp.where(fit.tied | data.incomplete, RETRY, status)
     exact = fit.scale <= 2 * blur(fit.flat)
-    return _finish(scene, jnp.concatenate([*lines, fit.scale[None]]), exact, fit.tied, status)
+    return _finish(data, jnp.concatenate([*lines, fit.scale[None]]), exact, fit.tied, status)
 
 
 def _gain(cloud: Cloud, scale: Array, squared: Array) -> Array:
     return closeness(squared if cloud.weights is None else squared * cloud.weights, M_TUNING * scale) ** 3
 
 
-def _finish(scene: Scene, solution: Array, exact: Array, tied: Array, status: Array) -> Estimate:
-    problem, k, scale = scene.problem, scene.problem.form.unknowns, solution[-1]
-    design, response = _standardised(scene)
+def _finish(data: Normalized, solution: Array, exact: Array, tied: Array, status: Array) -> Estimate:
+    problem, k, scale = data.problem, data.problem.form.unknowns, solution[-1]
+    design, response = _standardised(data)
     n = problem.count.astype(scale.dtype)
     start, final = ((response - product(design, solution[i : i + k])) / scale for i in (0, k))
 
@@ -122,5 +122,5 @@ def _finish(scene: Scene, solution: Array, exact: Array, tied: Array, status: Ar
     covariance = jnp.where(tied | ~(jnp.diagonal(covariance) > 0).all(), at_held_scale, covariance)
     errors = Errors.from_covariance(jnp.where(exact, bread, covariance), problem.form.intercept)
 
-    line, scale = as_line(solution[k:-1], problem.form.intercept), jnp.where(exact, 0, scale)
-    return robust_estimate(problem, scene.basis, line, errors, scale, status).with_extras(solution=solution, tied=tied)
+    line, scale = from_vector(solution[k:-1], problem.form.intercept), jnp.where(exact, 0, scale)
+    return robust_estimate(problem, data.basis, line, errors, scale, status).with_extras(solution=solution, tied=tied)

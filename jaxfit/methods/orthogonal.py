@@ -7,9 +7,9 @@ import numpy as np
 from jax import lax
 
 from jaxfit.contract import Cost, Errors, Estimate, Form, Method, Output, Problem, Stage, first_failure
-from jaxfit.methods.search.geometry import Cloud, principal_axes, unit
 from jaxfit.methods.shared.basis import Basis, mean_point, rounding_of_x
-from jaxfit.methods.shared.regression import explained, scatter
+from jaxfit.methods.shared.geometry import Cloud, principal_axes, unit
+from jaxfit.methods.shared.regression import explained, residual_deviation
 from jaxfit.model import Line
 from jaxfit.numerics.floats import epsilon
 from jaxfit.numerics.linalg import inverse_root, semidefinite_root, solve_with_root
@@ -69,9 +69,11 @@ def orthogonal_estimate(problem: Problem) -> Estimate:
     weight, across, coupling, least = sums.weight, sums.xx, sums.xy, sums.yy
     for _ in range(2):
         root = inverse_root(across - least * jnp.eye(form.terms, dtype=size.dtype))
-        tilt = -solve_with_root(root, coupling)
-        least = (sums.yy + product(tilt, 2 * coupling + product(across, tilt))) / (1 + product(tilt, tilt))
-    normal = unit(axes[:, 0] + product(axes[:, 1:], tilt))
+        rotation = -solve_with_root(root, coupling)
+        least = (sums.yy + product(rotation, 2 * coupling + product(across, rotation))) / (
+            1 + product(rotation, rotation)
+        )
+    normal = unit(axes[:, 0] + product(axes[:, 1:], rotation))
 
     eps = epsilon(size)
     vertical = jnp.abs(normal[-1]) <= 4 * eps
@@ -80,14 +82,14 @@ def orthogonal_estimate(problem: Problem) -> Estimate:
     slopes = -normal[:-1] / rise
     offset = jnp.abs(basis.origin / size).max() * rounding_of_x(form, eps, "x_low" in problem.fields)
     blur = (4 * eps) ** 2 * jnp.diagonal(across).max() + weight * offset**2
-    distinct = (jnp.diagonal(across) - least > 64 * eps * least + blur).all() & jnp.isfinite(tilt).all()
+    distinct = (jnp.diagonal(across) - least > 64 * eps * least + blur).all() & jnp.isfinite(rotation).all()
     status = first_failure(
         (problem.count < form.unknowns, Status.TOO_FEW_POINTS),
         (problem.invalid, Status.INVALID_DATA),
         (~distinct | (form.terms > 1) & (jnp.abs(normal[-1]) <= 64 * eps), Status.SINGULAR),
     )
 
-    scale = scatter(least, problem.count - form.unknowns)
+    scale = residual_deviation(least, problem.count - form.unknowns)
     inverse = product(root, root.T)
     to_slopes = (axes[:-1, 1:] + slopes[:, None] * axes[-1, 1:]) / rise
     slope_root = product(to_slopes, product(inverse, semidefinite_root(across)))

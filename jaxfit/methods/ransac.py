@@ -23,14 +23,14 @@ from jaxfit.contract import (
 from jaxfit.methods.least_squares import LeastSquares
 from jaxfit.methods.orthogonal import Orthogonal, orthogonal_estimate
 from jaxfit.methods.search import consensus
-from jaxfit.methods.search.geometry import Cloud, Flat, Graph, Plane
 from jaxfit.methods.search.least_scale import closeness
+from jaxfit.methods.search.normalized import Normalized, check_terms, subsample_size
 from jaxfit.methods.search.rare import exchange_lone_points
 from jaxfit.methods.search.review import reviewed
-from jaxfit.methods.search.scene import Scene, check_terms, sample_size
 from jaxfit.methods.search.threshold import find_threshold
 from jaxfit.methods.search.widening import at_edge, for_crowded_edge, for_uneven_noise, say_of_edge
-from jaxfit.methods.shared.regression import explained, is_determined, is_sound, scatter
+from jaxfit.methods.shared.geometry import Cloud, Flat, Graph, Plane
+from jaxfit.methods.shared.regression import explained, is_determined, is_sound, residual_deviation
 from jaxfit.model import Line
 from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array, epsilon
@@ -75,7 +75,7 @@ class Ransac(Method):
         scored = consensus.ROUND * form.terms**2
         cost = Cost(per_point=scored if self.threshold is not None else 4 * scored, per_dataset=128 * scored)
         stages = with_shortcut(_solve, cost)
-        return stages if self.threshold is None or n > sample_size(form) else stages[1:]
+        return stages if self.threshold is None or n > subsample_size(form) else stages[1:]
 
     def outputs(self, form: Form) -> dict[str, Output]:
         geometry = Orthogonal().outputs(form) if self.distance == "orthogonal" else {}
@@ -100,21 +100,24 @@ class Ransac(Method):
 
 def _solve(method: Ransac, problem: Problem, thorough: bool) -> Estimate:
     form, orthogonal = problem.form, method.distance == "orthogonal"
-    scene, shape = Scene(problem, orthogonal, thorough), (Plane if orthogonal else Graph)(form.terms, form.intercept)
-    status, unusual = scene.status(), scene.incomplete
-    sample, most = scene.sample.keeping(status == 0), jnp.where(status == 0, method.max_hypotheses, 0)
+    data, shape = (
+        Normalized(problem, orthogonal, thorough),
+        (Plane if orthogonal else Graph)(form.terms, form.intercept),
+    )
+    status, unusual = data.status(), data.incomplete
+    sample, most = data.sample.keeping(status == 0), jnp.where(status == 0, method.max_hypotheses, 0)
 
     def wanted_for(flat: Flat, threshold: Array) -> Array:
         inliers = consensus.count_within(shape.squared_distances(sample, flat), threshold)
         return consensus.needed(shape, inliers, sample.size, method.confidence)
 
     if method.threshold is None:
-        search = partial(find_threshold, shape, scene, confidence=method.confidence, most=most, thorough=thorough)
-        found, fill = reviewed(shape, scene, sample, search, thorough)
+        search = partial(find_threshold, shape, data, confidence=method.confidence, most=most, thorough=thorough)
+        found, fill = reviewed(shape, data, sample, search, thorough)
         flat, threshold = found.structure.flat, found.threshold
         wanted, unusual = wanted_for(flat, threshold), unusual | found.doubtful & (status == 0)
     else:
-        threshold = method.threshold / scene.basis.y_unit
+        threshold = method.threshold / data.basis.y_unit
         threshold = jnp.clip(threshold, *(float(jnp.finfo(threshold.dtype).max) ** power for power in (-0.4, 0.4)))
         best, _, _, wanted = consensus.search(
             shape, sample, problem.key, threshold[None], lambda best: wanted_for(take(best, 0), threshold), most
@@ -129,11 +132,11 @@ def _solve(method: Ransac, problem: Problem, thorough: bool) -> Estimate:
     if isinstance(shape, Graph) and form.terms > 1:
         flat = exchange_lone_points(shape, points_of(sample), flat, partial(closeness, reach=reach))
     if len(sample.y) < len(problem) or form.terms > 1:
-        flat = consensus.settle(shape, lambda: points_of(scene.cloud_of(problem)), flat, reach)
-    squared = shape.squared_distances(points_of(scene.cloud_of(problem)), flat)
+        flat = consensus.settle(shape, lambda: points_of(data.cloud_of(problem)), flat, reach)
+    squared = shape.squared_distances(points_of(data.cloud_of(problem)), flat)
     inliers, edge = squared <= reach**2, at_edge(squared, threshold)
     if isinstance(shape, Graph):
-        estimate = _vertical_estimate(shape, scene, flat, inliers)
+        estimate = _vertical_estimate(shape, data, flat, inliers)
     else:
         estimate = orthogonal_estimate(problem.keeping(inliers))
 
@@ -150,22 +153,22 @@ def _solve(method: Ransac, problem: Problem, thorough: bool) -> Estimate:
         n_obs=problem.count,
         per_point={"inliers": inliers},
     )
-    threshold = threshold * scene.basis.y_unit if method.threshold is None else method.threshold
+    threshold = threshold * data.basis.y_unit if method.threshold is None else method.threshold
     return estimate.with_extras(n_fitted=fitted, threshold=threshold, widening=widening)
 
 
-def _vertical_estimate(shape: Graph, scene: Scene, flat: Flat, inliers: Array) -> Estimate:
-    problem, basis = scene.problem, scene.basis
-    fit, sums = shape.regress(scene.cloud_of(problem), flat, inliers)
+def _vertical_estimate(shape: Graph, data: Normalized, flat: Flat, inliers: Array) -> Estimate:
+    problem, basis = data.problem, data.basis
+    fit, sums = shape.regress(data.cloud_of(problem), flat, inliers)
     pilot = shape.line(flat)
     shift = flat.point[:-1]
     line = Line(pilot.coef + fit.line.coef, pilot.intercept + (fit.line.intercept - product(shift, fit.line.coef)))
-    scale = scatter(fit.rss, sums.count - shape.sample_size)
+    scale = residual_deviation(fit.rss, sums.n_obs - shape.sample_size)
     errors = fit.errors._replace(tilt=fit.errors.tilt - product(shift, fit.errors.root))
     errors = errors.times(basis.noise_level(problem, scale))
     sound = is_determined(jnp.diagonal(sums.xx), fit.errors.root) & is_sound(
-        line, errors, scale, sums.count > shape.sample_size
+        line, errors, scale, sums.n_obs > shape.sample_size
     )
     status = first_failure((~sound, Status.NO_CONSENSUS))
     estimate = basis.estimate(problem, line, errors, scale=scale, r2=explained(fit.rss, fit.tss), status=status)
-    return estimate._replace(n_obs=sums.count.astype(int))
+    return estimate._replace(n_obs=sums.n_obs.astype(int))

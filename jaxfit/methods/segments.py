@@ -14,8 +14,8 @@ from jaxfit.methods.scan.growth import Growth, Segment, beside, deviation, grow,
 from jaxfit.methods.scan.seeds import Seeds, sow
 from jaxfit.methods.scan.widths import Widths
 from jaxfit.methods.search.consensus import log_sample_count
-from jaxfit.methods.search.geometry import Cloud, Flat, Ray, along
-from jaxfit.methods.search.scene import Scene
+from jaxfit.methods.search.normalized import Normalized
+from jaxfit.methods.shared.geometry import Cloud, Flat, Ray, along
 from jaxfit.methods.shared.ties import distinct_share
 from jaxfit.numerics.control import choose, only_if, take
 from jaxfit.numerics.floats import Array
@@ -57,10 +57,10 @@ class Segments(Method):
         }
 
 
-class State(NamedTuple):
+class Extraction(NamedTuple):
     found: Segment
     surprises: Array
-    count: Array  # type: ignore[assignment]
+    n_lines: Array
     free: Array
     untried: Array
     """Free points that were in no failed attempt, and so may start a seed."""
@@ -72,26 +72,26 @@ class State(NamedTuple):
 class Finder:
     def __init__(self, method: Segments, problem: Problem) -> None:
         problem = problem.keeping(problem.finite)
-        self.scene = Scene(problem, isotropic=True, thorough=False)
+        self.data = Normalized(problem, isotropic=True, thorough=False)
         self.shape, self.key = Ray(problem.form.features), problem.key
-        self.all_points, self.most = self.scene.cloud_of(problem), int(method.max_lines)
-        repeats = distinct_share(self.scene.sample.x, self.scene.sample.y) < 1
+        self.all_points, self.most = self.data.cloud_of(problem), int(method.max_lines)
+        repeats = distinct_share(self.data.sample.x, self.data.sample.y) < 1
         self.cloud = only_if(repeats, _without_repeats, self.all_points, self.all_points)
-        self.widths = Widths.of(self.shape, self.scene, self.cloud, method.threshold)
+        self.widths = Widths.of(self.shape, self.data, self.cloud, method.threshold)
         self.bar = log_sample_count(self.shape, self.cloud.size.astype(problem.y.dtype)) + 1
 
-    def search(self) -> State:
-        def goes_on(state: State) -> Array:
+    def search(self) -> Extraction:
+        def goes_on(state: Extraction) -> Array:
             spare = jnp.minimum(state.untried.sum() // POINTS_PER_SOWING, SPARE_SOWINGS)
-            return (state.failed_sowings <= spare) & (state.count < self.most)
+            return (state.failed_sowings <= spare) & (state.n_lines < self.most)
 
         vectors = jnp.full((self.most, self.shape.features + 1), np.nan, self.bar.dtype)
         none, zero = Segment(Flat(vectors, vectors), vectors[:, :2], vectors[:, 0]), jnp.zeros((), int)
         present = self.cloud.y == self.cloud.y
-        first = State(none, jnp.zeros_like(none.threshold), zero, present, present, zero, zero, zero)
+        first = Extraction(none, jnp.zeros_like(none.threshold), zero, present, present, zero, zero, zero)
         return lax.while_loop(goes_on, self._sowing, first)
 
-    def _sowing(self, state: State) -> State:
+    def _sowing(self, state: Extraction) -> Extraction:
         """Sow seeds among the free points, and grow the promising ones, best first."""
         key = self.key + state.sowings.astype(np.uint32) * np.uint32(0x9E3779B9)
         seeds = sow(self.shape, self.cloud, state.free, state.untried, self.widths, key)
@@ -99,18 +99,18 @@ class Finder:
         if self.widths.given is None:  # a band wider than noise goes last, as it may lie across several walls
             promises *= jnp.minimum(self.widths.usual / (2 * seeds.width), 1) ** 2
 
-        def left(state: State) -> Array:
-            goes_on = (state.count < self.most) & (state.failed_attempts < SPARE_ATTEMPTS)
+        def left(state: Extraction) -> Array:
+            goes_on = (state.n_lines < self.most) & (state.failed_attempts < SPARE_ATTEMPTS)
             return jnp.where(goes_on & state.untried[seeds.start] & state.free[seeds.partner], promises, 0)
 
-        def attempt(state: State) -> State:
+        def attempt(state: Extraction) -> Extraction:
             return self._attempt(state, take(seeds, jnp.argmax(left(state))), (left(state) > 0).any())
 
         counters = {"sowings": state.sowings + 1, "failed_sowings": state.failed_sowings + 1}
-        first = state._replace(failed_attempts=jnp.zeros_like(state.count), **counters)
+        first = state._replace(failed_attempts=jnp.zeros_like(state.n_lines), **counters)
         return lax.while_loop(lambda state: (left(state) > 0).any(), attempt, first)
 
-    def _attempt(self, state: State, seed: Seeds, wanted: Array) -> State:
+    def _attempt(self, state: Extraction, seed: Seeds, wanted: Array) -> Extraction:
         widths = self.widths.after(state.found.threshold)
         ends = jnp.stack([-seed.length, seed.length]) / 2
         start = Segment(seed.flat, ends, seed.width if widths.given is None else widths.given)
@@ -118,11 +118,11 @@ class Finder:
         members = members_of(self.shape, self.cloud, growth.segment) & state.free
         surprise = self._surprise(growth, members, state.free)
         accepted = surprise > self.bar
-        place = jnp.where(accepted, state.count, self.most)
+        place = jnp.where(accepted, state.n_lines, self.most)
         return state._replace(
             found=jax.tree.map(lambda old, new: old.at[place].set(new, mode="drop"), state.found, growth.segment),
             surprises=state.surprises.at[place].set(surprise, mode="drop"),
-            count=state.count + accepted,
+            n_lines=state.n_lines + accepted,
             free=state.free & ~(members & accepted),
             untried=(state.untried & ~members).at[seed.start].set(False),
             failed_attempts=jnp.where(accepted, 0, state.failed_attempts + 1),
@@ -133,7 +133,7 @@ class Finder:
         """How far it stands out from its flanks; zero if it is a blob, mostly one gap, or fatter than noise."""
         segment, (flat, ends, threshold) = growth.segment, growth.segment
         length = ends[1] - ends[0]
-        is_line = (length > SLENDERNESS * threshold) & (length > 2 * growth.run.largest_gap)
+        is_line = (length > SLENDERNESS * threshold) & (length > 2 * growth.chain.largest_gap)
         if self.widths.given is None:
             is_line &= deviation(self.shape, self.cloud.keeping(free), segment, members) < FULLEST * jnp.minimum(
                 growth.limit, threshold
@@ -184,15 +184,15 @@ def _solve(method: Segments, problem: Problem) -> Estimate:
     finder = Finder(method, problem)
     last = finder.search()
     found = take(last.found, jnp.argsort(-last.surprises))
-    labels = finder.nearest_labels(found, last.count)
-    (points, directions), ends, thresholds = finder.refitted(found, last.count, labels)
+    labels = finder.nearest_labels(found, last.n_lines)
+    (points, directions), ends, thresholds = finder.refitted(found, last.n_lines, labels)
 
-    basis = finder.scene.basis
+    basis = finder.data.basis
     point, start, end = (
         jnp.append(basis.origin, basis.level) + basis.y_unit * (points + distance * directions)
         for distance in (0, ends[:, :1], ends[:, 1:])
     )
-    estimate = Estimate.of_no_curve(problem, jnp.zeros_like(last.count))._replace(per_point={"labels": labels})
+    estimate = Estimate.of_no_curve(problem, jnp.zeros_like(last.n_lines))._replace(per_point={"labels": labels})
     return estimate.with_extras(
-        count=last.count, point=point, direction=directions, start=start, end=end, threshold=thresholds * basis.y_unit
+        count=last.n_lines, point=point, direction=directions, start=start, end=end, threshold=thresholds * basis.y_unit
     )

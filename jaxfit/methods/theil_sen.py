@@ -13,7 +13,7 @@ from jaxfit.methods.shared.regression import assemble, explained
 from jaxfit.methods.shared.residuals import NORMAL_MAD
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon, pin
-from jaxfit.numerics.pair_slopes import FEW_POINTS, arranged, earlier_equals, slope_probe, slopes_between
+from jaxfit.numerics.pair_slopes import MOST_FOR_ALL_PAIRS, arranged, earlier_equals, slope_probe, slopes_between
 from jaxfit.numerics.selection import median, middle_pair, select
 from jaxfit.numerics.sums import moments, total
 from jaxfit.status import Status
@@ -35,7 +35,7 @@ class TheilSen(Method):
             raise ValueError("TheilSen fits a straight line in one x, with an intercept. For other models use MM")
         if form.weighting == "sigma":
             raise ValueError("TheilSen uses only the order of the slopes, so sigma has no meaning for it. Try Huber")
-        return (Stage(type(self).solve, Cost(per_point=4 * n if n <= FEW_POINTS else 128)),)
+        return (Stage(type(self).solve, Cost(per_point=4 * n if n <= MOST_FOR_ALL_PAIRS else 128)),)
 
     def outputs(self, form: Form) -> dict[str, Output]:
         return {"pvalue": Output()}

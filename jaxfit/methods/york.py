@@ -10,7 +10,7 @@ from jax import lax
 
 from jaxfit.contract import Cost, Estimate, Form, Method, Output, Problem, Stage, first_failure
 from jaxfit.methods.shared.basis import Basis, mean_point
-from jaxfit.methods.shared.regression import explained, is_sound, regress, scatter
+from jaxfit.methods.shared.regression import explained, is_sound, regress, residual_deviation
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon, pin, power_of_two_above
 from jaxfit.numerics.implicit import as_root_of
@@ -138,7 +138,7 @@ class Ellipses:
             ((problem.present & ~usable).any(), Status.INVALID_DATA),
             (self.basis.whitened(self.plain)[1] | ~is_sound(line, errors, chi2, np.True_), Status.SINGULAR),
         )
-        scale = scatter(chi2, problem.count - form.unknowns) / self.error_unit
+        scale = residual_deviation(chi2, problem.count - form.unknowns) / self.error_unit
         estimate = self.basis.estimate(problem, line, errors, scale=scale, r2=explained(chi2, tss), status=status)
         return estimate._replace(scale=scale).with_extras(solution=angle)
 

@@ -11,7 +11,7 @@ from jaxfit.numerics.floats import Array, pin
 from jaxfit.numerics.selection import Probe, array_probe, from_keys, to_keys
 from jaxfit.numerics.sums import count_of, sum_each
 
-FEW_POINTS = 256
+MOST_FOR_ALL_PAIRS = 256
 COUNTED_LEVELS = 7
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
@@ -22,7 +22,7 @@ def slopes_between(x: Array, y: Array, other_x: Array, other_y: Array) -> Array:
 
 def arranged(*keys: Array) -> tuple[Array, ...]:
     """As the functions below want them: in order, with NaN last, unless they are few."""
-    if len(keys[0]) <= FEW_POINTS:
+    if len(keys[0]) <= MOST_FOR_ALL_PAIRS:
         return keys
     return tuple(map(from_keys, lax.sort(tuple(map(to_keys, keys)), num_keys=len(keys), is_stable=False)))
 
@@ -30,7 +30,7 @@ def arranged(*keys: Array) -> tuple[Array, ...]:
 def earlier_equals(*keys: Array) -> Array:
     """For each arranged item, how many before it are equal to it in every key."""
     places = jnp.arange(len(keys[0]))
-    if len(places) <= FEW_POINTS:
+    if len(places) <= MOST_FOR_ALL_PAIRS:
         return count_of(functools.reduce(jnp.logical_and, (k[:, None] == k for k in keys), places[:, None] > places))
     repeats = jnp.stack([key == jnp.roll(key, 1) for key in keys]).all(axis=0)
     return places - lax.cummax(jnp.where(repeats, 0, places))
@@ -39,7 +39,7 @@ def earlier_equals(*keys: Array) -> Array:
 def slope_probe(x: Array, y: Array) -> Probe:
     """For arranged points."""
     n = len(x)
-    if n <= FEW_POINTS:
+    if n <= MOST_FOR_ALL_PAIRS:
         first, second = np.triu_indices(max(n, 2), 1)
         return array_probe(slopes_between(x[first], y[first], x[second], y[second]))
     present = x == x

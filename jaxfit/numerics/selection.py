@@ -42,7 +42,7 @@ def array_probe(values: Array) -> Probe:
     return probe
 
 
-class _Search(NamedTuple):
+class _Selection(NamedTuple):
     step: Array
     pivot: Array
     spacing: Array
@@ -57,7 +57,7 @@ def select(probe: Probe, rank: Array, count: Array, guess: Array, spread: Array)
     """The values of `rank` and `rank + 1`, from 1, among `count`. `guess` and `spread` only save probes."""
     dtype = guess.dtype
 
-    def narrow(s: _Search) -> _Search:
+    def narrow(s: _Selection) -> _Selection:
         found, below, above = probe(s.pivot)
         found = found.astype(rank.dtype)
         over = found >= rank
@@ -75,11 +75,13 @@ def select(probe: Probe, rank: Array, count: Array, guess: Array, spread: Array)
         a, b = to_keys(low), to_keys(high)
         usable = (pivot >= low) & (pivot < high) & ((s.step < 8) | (s.step % 3 != 2))
         pivot = jnp.where(usable, pivot, from_keys((a >> 1) + (b >> 1) + (a & b & 1)))
-        return _Search(s.step + 1, pivot, 2 * s.spacing, low, under_low, high, up_to_high, after_high)
+        return _Selection(s.step + 1, pivot, 2 * s.spacing, low, under_low, high, up_to_high, after_high)
 
     infinity, zero = jnp.full((), np.inf, dtype), jnp.zeros_like(rank)
     spacing = (spread / count.astype(dtype)).astype(dtype)
-    first = _Search(zero, jnp.nan_to_num(guess), spacing, -infinity, zero, infinity, count.astype(rank.dtype), infinity)
+    first = _Selection(
+        zero, jnp.nan_to_num(guess), spacing, -infinity, zero, infinity, count.astype(rank.dtype), infinity
+    )
     s = lax.while_loop(lambda s: (s.low < s.high) & (s.step < 200) & (rank > 0) & (rank <= count), narrow, first)
     return s.high, jnp.where(s.up_to_high > rank, s.high, jnp.fmax(s.after_high, s.high))
 

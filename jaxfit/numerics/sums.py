@@ -115,7 +115,7 @@ def cross(a: Array, b: Array) -> Array:
 class Moments(NamedTuple):
     """Weighted sums of features x, a response y, and their products."""
 
-    count: Array  # type: ignore[assignment]
+    n_obs: Array
     weight: Array
     x: Array
     y: Array
@@ -127,7 +127,7 @@ class Moments(NamedTuple):
         """The moments about the weighted means, which take the place of `x` and `y`."""
         x, y = self.x / self.weight, self.y / self.weight
         xx, xy, yy = self.xx - x[:, None] * self.x, self.xy - x * self.y, self.yy - y * self.y
-        return Moments(self.count, self.weight, x, y, xx, xy, yy)
+        return Moments(self.n_obs, self.weight, x, y, xx, xy, yy)
 
 
 def moments(x: Array, y: Array, weights: Array, counted: Array | None = None) -> Moments:
@@ -148,7 +148,7 @@ def moments(x: Array, y: Array, weights: Array, counted: Array | None = None) ->
     count, *sums = sum_each(terms if weights is None else [*terms, weights])
     second = dict(zip(pairs, sums[p + 1 :], strict=False))
     return Moments(
-        count=count,
+        n_obs=count,
         weight=count.astype(y.dtype) if weights is None else sums[-1],
         x=jnp.stack(sums[:p]),
         y=sums[p],

@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 
 from jaxfit.methods.scan.widths import Widths, deviation_of, roughness
-from jaxfit.methods.search.geometry import Cloud, Flat, Ray, along
+from jaxfit.methods.shared.geometry import Cloud, Flat, Ray, along
 from jaxfit.numerics.control import choose, only_if
 from jaxfit.numerics.floats import Array
 from jaxfit.numerics.selection import from_keys, median, to_keys
@@ -23,7 +23,7 @@ EVEN_SPACING = 0.65
 """A segment is evenly supported if the median spacing of its points is this share of the mean."""
 ROUGHER = 1.6
 """It may then be wider than usual: its deviation may be this many times what its own roughness implies."""
-FEW_POINTS = 20
+CHANCE_ROW = 20
 """So few are no evidence of evenness. With m times as many, it may be m² times as wide as usual."""
 SURROUNDINGS = 6
 """Clutter is counted out to this many thresholds."""
@@ -37,7 +37,7 @@ class Segment(NamedTuple):
     threshold: Array
 
 
-class Run(NamedTuple):
+class Chain(NamedTuple):
     """Points in order along a line, with no wide gap between them."""
 
     ends: Array
@@ -50,7 +50,7 @@ class Run(NamedTuple):
 
 class Growth(NamedTuple):
     segment: Segment
-    run: Run
+    chain: Chain
     limit: Array
     """Of the threshold."""
     rounds: Array
@@ -71,17 +71,17 @@ def grow(shape: Ray, scan: Cloud, free: Array, seed: Segment, widths: Widths, wa
             threshold = jnp.maximum(jnp.minimum(threshold, limit), 2.5 * widths.floor)
         return Segment(flat, ends + product(old.point - flat.point, flat.vector), threshold)
 
-    def limit_of(segment: Segment, run: Run) -> Array:
+    def limit_of(segment: Segment, chain: Chain) -> Array:
         """Clutter that happens to lie in a row comes in clumps. A line that is just noisier than the rest does not."""
         no_clumps = (
-            run.largest_gap < (jnp.log(run.size) + 4) * run.mean_spacing + 2 * segment.threshold
+            chain.largest_gap < (jnp.log(chain.size) + 4) * chain.mean_spacing + 2 * segment.threshold
         )  # as random spacing is, 49 times in 50
-        even = (run.spacing > EVEN_SPACING * run.mean_spacing) & no_clumps
+        even = (chain.spacing > EVEN_SPACING * chain.mean_spacing) & no_clumps
 
         def own_limit(members: Array) -> Array:
-            noise = deviation_of(shape, roughness(shape, scan, members, widths.step), run.mean_spacing)
-            supported = widths.usual * (run.size / FEW_POINTS) ** 2
-            return jnp.fmax(jnp.minimum(_threshold(shape, ROUGHER * noise, run.size), supported), widths.usual)
+            noise = deviation_of(shape, roughness(shape, scan, members, widths.step), chain.mean_spacing)
+            supported = widths.usual * (chain.size / CHANCE_ROW) ** 2
+            return jnp.fmax(jnp.minimum(_threshold(shape, ROUGHER * noise, chain.size), supported), widths.usual)
 
         needed = even & (segment.threshold > 0.9 * widths.usual)
         return only_if(needed, own_limit, members_of(shape, cloud, segment), widths.usual)
@@ -89,17 +89,21 @@ def grow(shape: Ray, scan: Cloud, free: Array, seed: Segment, widths: Widths, wa
     def extend(last: Growth) -> Growth:
         flat, ends, threshold = lax.fori_loop(0, REFITS, lambda _, segment: refit(segment, last.limit), last.segment)
         near = shape.squared_distances(cloud, flat) <= threshold**2
-        run = _run_between(jnp.where(near, along(cloud, flat), np.nan), ends, threshold)
-        segment = Segment(flat, run.ends, threshold)
-        limit = limit_of(segment, run) if widths.given is None else threshold
+        chain = _chain_between(jnp.where(near, along(cloud, flat), np.nan), ends, threshold)
+        segment = Segment(flat, chain.ends, threshold)
+        limit = limit_of(segment, chain) if widths.given is None else threshold
         rescales = (limit < threshold) | (threshold >= last.limit) & (limit > 1.1 * threshold)
         return Growth(
-            segment, run, limit, last.rounds + 1, (run.size > 2) & ((run.size > 1.02 * last.run.size) | rescales)
+            segment,
+            chain,
+            limit,
+            last.rounds + 1,
+            (chain.size > 2) & ((chain.size > 1.02 * last.chain.size) | rescales),
         )
 
     zero = jnp.zeros_like(seed.threshold)
     first = Growth(
-        seed, Run(seed.ends, zero, zero, zero, zero), jnp.maximum(widths.usual, seed.threshold), zero, wanted
+        seed, Chain(seed.ends, zero, zero, zero, zero), jnp.maximum(widths.usual, seed.threshold), zero, wanted
     )
     return lax.while_loop(lambda last: last.growing & (last.rounds < MOST_ROUNDS), extend, first)
 
@@ -133,8 +137,8 @@ def _threshold(shape: Ray, deviation: Array, count: Array) -> Array:
     return deviation * (DEVIATIONS * doubt + (shape.codimension - 1) / 2)
 
 
-def _run_between(positions: Array, ends: Array, threshold: Array) -> Run:
-    """Of the runs among the positions that are not NaN, the one with the most of them between these ends."""
+def _chain_between(positions: Array, ends: Array, threshold: Array) -> Chain:
+    """Of the chains among the positions that are not NaN, the one with the most of them between these ends."""
     ordered = from_keys(lax.sort(to_keys(positions), is_stable=False))
     places = jnp.arange(len(ordered))
 
@@ -154,4 +158,4 @@ def _run_between(positions: Array, ends: Array, threshold: Array) -> Run:
     largest_gap = jnp.where(inside & (places > first), gaps, 0).max()
     last, tail = first + size - 1, size // 20  # clutter may prolong the ends
     mean_spacing = (ordered[last - tail] - ordered[first + tail]) / (size - 1 - 2 * tail)
-    return Run(ordered[jnp.stack([first, last])], size.astype(gaps.dtype), spacing, mean_spacing, largest_gap)
+    return Chain(ordered[jnp.stack([first, last])], size.astype(gaps.dtype), spacing, mean_spacing, largest_gap)

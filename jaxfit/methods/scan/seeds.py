@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxfit.methods.scan.contrast import best_band
 from jaxfit.methods.scan.widths import Widths, nearest
-from jaxfit.methods.search.geometry import Cloud, Flat, Ray, along
+from jaxfit.methods.shared.geometry import Cloud, Flat, Ray, along
 from jaxfit.methods.shared.sampling import positions_by_rank, stratified, uniform
 from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array

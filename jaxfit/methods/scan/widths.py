@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.methods.search.geometry import Cloud, Flat, Ray
-from jaxfit.methods.search.scene import Scene
+from jaxfit.methods.search.normalized import Normalized
+from jaxfit.methods.shared.geometry import Cloud, Flat, Ray
 from jaxfit.methods.shared.sampling import positions_by_rank, probes
 from jaxfit.methods.shared.ties import Readings, grid_step
 from jaxfit.numerics.floats import Array, epsilon, same_width_int
@@ -32,8 +32,8 @@ class Widths(NamedTuple):
     usual: Array
 
     @staticmethod
-    def of(shape: Ray, scene: Scene, cloud: Cloud, threshold: Array | None) -> "Widths":
-        basis, sample = scene.basis, scene.sample
+    def of(shape: Ray, data: Normalized, cloud: Cloud, threshold: Array | None) -> "Widths":
+        basis, sample = data.basis, data.sample
         origin = jnp.append(basis.origin, basis.level) / basis.y_unit
         step = grid_step(jax.vmap(Readings.of)(sample.coordinates, -origin))
         floor = jnp.maximum(step / 2, epsilon(step) * (4 * jnp.abs(origin).sum() + 128))

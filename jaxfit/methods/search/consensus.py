@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.methods.search.geometry import Cloud, Flat, Plane, blur, movement
 from jaxfit.methods.search.rare import nonsingular_sample
+from jaxfit.methods.shared.geometry import Cloud, Flat, Plane, blur, movement
 from jaxfit.methods.shared.sampling import minimal_samples
 from jaxfit.numerics.control import choose, only_if, take
 from jaxfit.numerics.floats import Array, epsilon

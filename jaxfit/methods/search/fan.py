@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.methods.search.geometry import Cloud, Flat, Plane, along
-from jaxfit.methods.search.scene import Scene
+from jaxfit.methods.search.normalized import Normalized
+from jaxfit.methods.shared.geometry import Cloud, Flat, Plane, along
 from jaxfit.methods.shared.residuals import NORMAL_MAD
 from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array
@@ -36,14 +36,14 @@ class _Model(NamedTuple):
     plausible: Array
 
 
-def _signals(shape: Plane, scene: Scene, cloud: Cloud, flat: Flat) -> tuple[Array, Array]:
+def _signals(shape: Plane, data: Normalized, cloud: Cloud, flat: Flat) -> tuple[Array, Array]:
     """The size of the fitted y, and that of x if there is one x, both from the user's zero."""
-    basis = scene.basis
+    basis = data.basis
     fitted = jnp.abs(cloud.y - along(cloud, flat) * flat.vector[-1] + basis.level / basis.y_unit)
     return fitted, jnp.abs(cloud.x[:, 0] + basis.origin[0] / basis.x_unit[0]) if shape.features == 1 else fitted
 
 
-def may_be_fan(shape: Plane, scene: Scene, cloud: Cloud, flat: Flat, reach: Array) -> Array:
+def may_be_fan(shape: Plane, data: Normalized, cloud: Cloud, flat: Flat, reach: Array) -> Array:
     """A cheap first test: whether the residuals, cut off at this reach, rise with the signal."""
     present = cloud.y == cloud.y
     sizes = jnp.where(present, jnp.minimum(jnp.abs(along(cloud, flat)), reach), 0)
@@ -53,12 +53,12 @@ def may_be_fan(shape: Plane, scene: Scene, cloud: Cloud, flat: Flat, reach: Arra
         r2 = m.xy[0] * jnp.abs(m.xy[0]) / (m.xx[0, 0] * m.yy)
         return (m.weight >= FEWEST_POINTS) & ((r2 > HINT_R2) | (m.weight * r2 > HINT_CHI2))
 
-    return jax.vmap(rises_with)(jnp.stack(_signals(shape, scene, cloud, flat))).any()
+    return jax.vmap(rises_with)(jnp.stack(_signals(shape, data, cloud, flat))).any()
 
 
-def fan_threshold(shape: Plane, scene: Scene, cloud: Cloud, flat: Flat, threshold: Array) -> Array:
+def fan_threshold(shape: Plane, data: Normalized, cloud: Cloud, flat: Flat, threshold: Array) -> Array:
     """`threshold`, or if the noise is in proportion to y, to its square or to x, one that holds its loud end."""
-    fitted, distance = _signals(shape, scene, cloud, flat)
+    fitted, distance = _signals(shape, data, cloud, flat)
     profiles = jnp.stack([jnp.ones_like(fitted), fitted, fitted**2, distance])
     models = jax.vmap(lambda profile: _model(shape, cloud, flat, profile))(profiles)
     best = take(models, jnp.argmax(jnp.where(models.plausible, models.log_likelihood, -np.inf)))

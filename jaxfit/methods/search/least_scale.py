@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxfit.methods.search.consensus import hypotheses
-from jaxfit.methods.search.geometry import Cloud, Flat, Plane, blur, movement
+from jaxfit.methods.shared.geometry import Cloud, Flat, Plane, blur, movement
 from jaxfit.methods.shared.residuals import NORMAL_MAD
 from jaxfit.numerics.control import choose, take
 from jaxfit.numerics.floats import Array

@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 
 from jaxfit.methods.search.consensus import count_within
-from jaxfit.methods.search.geometry import Cloud, Flat, Plane, movement
+from jaxfit.methods.shared.geometry import Cloud, Flat, Plane, movement
 from jaxfit.numerics.control import choose
 from jaxfit.numerics.floats import Array
 from jaxfit.numerics.sums import sum_each

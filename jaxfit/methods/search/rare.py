@@ -9,9 +9,9 @@ import numpy as np
 from jax import lax
 
 from jaxfit.contract import Problem
-from jaxfit.methods.search.geometry import Cloud, Flat, Graph, along, unit
 from jaxfit.methods.shared.basis import Basis, mean_point
-from jaxfit.methods.shared.leverage import DECISIVE, FEW_POINTS, hat_root, leverages
+from jaxfit.methods.shared.geometry import Cloud, Flat, Graph, along, unit
+from jaxfit.methods.shared.leverage import DECISIVE, SMALL_LEVEL, hat_root, leverages
 from jaxfit.methods.shared.sampling import subsample, uniform
 from jaxfit.numerics.control import choose
 from jaxfit.numerics.floats import Array, epsilon
@@ -23,14 +23,14 @@ MOST_CANDIDATES = 256
 def is_thin(sample: Problem) -> Array:
     """Whether few of its points, or none, decide some coefficient."""
     shares = _leverages(sample)
-    return (shares.max() > 1 / FEW_POINTS) | (shares.sum() < sample.form.unknowns - 0.5)
+    return (shares.max() > 1 / SMALL_LEVEL) | (shares.sum() < sample.form.unknowns - 0.5)
 
 
 def sample_by_leverage(problem: Problem, size: int) -> Problem:
-    """Like `subsample`, but it holds about `FEW_POINTS` of the points that have any rare feature, or all of them."""
-    even_share = (0.9 * size - FEW_POINTS * problem.form.unknowns) / problem.count  # a tenth is left for chance
+    """Like `subsample`, but it holds about `SMALL_LEVEL` of the points that have any rare feature, or all of them."""
+    even_share = (0.9 * size - SMALL_LEVEL * problem.form.unknowns) / problem.count  # a tenth is left for chance
     draws = uniform(~problem.key, jnp.cumsum(problem.present, dtype=np.int32))
-    return subsample(problem.keeping(draws < even_share + FEW_POINTS * _leverages(problem)), size)
+    return subsample(problem.keeping(draws < even_share + SMALL_LEVEL * _leverages(problem)), size)
 
 
 def _leverages(problem: Problem) -> Array:

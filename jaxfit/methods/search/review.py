@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.methods.search.geometry import Cloud, Graph, Plane
 from jaxfit.methods.search.noise import Found
-from jaxfit.methods.search.scene import Scene
+from jaxfit.methods.search.normalized import Normalized
 from jaxfit.methods.search.spreading import after_ties, signs_of_ties, spread_ties
 from jaxfit.methods.search.threshold import SMALLEST_BAND
+from jaxfit.methods.shared.geometry import Cloud, Graph, Plane
 from jaxfit.methods.shared.residuals import NORMAL_MAD
 from jaxfit.methods.shared.sampling import positions_by_rank
 from jaxfit.numerics.control import choose, only_if, take
@@ -20,12 +20,12 @@ from jaxfit.numerics.selection import median
 from jaxfit.numerics.sums import count_of
 
 NEXT_TO_EXACT = 1e-8
-"""A deviation this small, in a scene's units, may be owed to ties."""
+"""A deviation this small, in normalized units, may be owed to ties."""
 FEWEST_POINTS = 8
 """Fewer make no line beside a blob."""
 
 
-class _State(NamedTuple):
+class _Review(NamedTuple):
     cloud: Cloud
     """What to search next."""
     found: Found
@@ -39,7 +39,7 @@ class _State(NamedTuple):
 
 
 def reviewed(
-    shape: Plane, scene: Scene, cloud: Cloud, search: Callable[[Cloud], Found], thorough: bool
+    shape: Plane, data: Normalized, cloud: Cloud, search: Callable[[Cloud], Found], thorough: bool
 ) -> tuple[Found, Array]:
     """The line that `search` finds, and a y that stands for a missing reading, or NaN.
 
@@ -47,10 +47,10 @@ def reviewed(
     """
     no, no_fill = jnp.asarray(False), jnp.full((), np.nan, cloud.y.dtype)
 
-    def attempt(state: _State) -> _State:
+    def attempt(state: _Review) -> _Review:
         """A loop, so that the search compiles once."""
         found = search(state.cloud)
-        exact = found.structure.deviation <= scene.rounding(found.structure.flat, 8.0) + NEXT_TO_EXACT
+        exact = found.structure.deviation <= data.rounding(found.structure.flat, 8.0) + NEXT_TO_EXACT
         searched = state.cloud, found
         tied, spread, lattice = only_if(
             exact & ~state.spread, lambda two: review_ties(*two), searched, (no, state.cloud, state.lattice)
@@ -58,24 +58,24 @@ def reviewed(
         after = state._replace(found=found, again=no)
         if isinstance(shape, Graph) and shape.features == 1 and shape.intercept:
             suspect = (state.blob_precision > 0) | ~exact & _may_be_blob(shape, state.cloud, found)
-            after = only_if(suspect & ~tied, lambda two: _review_blob(shape, scene, *two), (state, found), after)
+            after = only_if(suspect & ~tied, lambda two: _review_blob(shape, data, *two), (state, found), after)
         if thorough:
             return choose(tied, state._replace(cloud=spread, spread=tied, lattice=lattice, again=tied), after)
         return after._replace(found=after.found._replace(doubtful=state.found.doubtful | found.doubtful | tied))
 
     def review_ties(points: Cloud, found: Found) -> tuple[Array, Cloud, Array]:
         if thorough:
-            return spread_ties(shape, scene, points, found)
-        suspect, lattice = signs_of_ties(shape, scene, points, found)
+            return spread_ties(shape, data, points, found)
+        suspect, lattice = signs_of_ties(shape, data, points, found)
         return suspect, points, lattice
 
-    first = _State(cloud, Found.blank(cloud), no, jnp.zeros_like(no_fill), jnp.zeros_like(no_fill), ~no)
+    first = _Review(cloud, Found.blank(cloud), no, jnp.zeros_like(no_fill), jnp.zeros_like(no_fill), ~no)
     last = lax.while_loop(lambda state: state.again, attempt, first)
     if not thorough:
         return last.found, no_fill
     return only_if(
         last.spread,
-        lambda three: after_ties(shape, scene, *three),
+        lambda three: after_ties(shape, data, *three),
         (cloud, last.found, last.lattice),
         (last.found, no_fill),
     )
@@ -91,17 +91,17 @@ def _may_be_blob(shape: Plane, cloud: Cloud, found: Found) -> Array:
     return 2 * crowd >= members.sum()
 
 
-def _review_blob(shape: Plane, scene: Scene, state: _State, found: Found) -> _State:
+def _review_blob(shape: Plane, data: Normalized, state: _Review, found: Found) -> _Review:
     """A blob is one spot's evidence of direction: a line through the other points wins if its slope is more precise."""
     cloud, (flat, deviation, size, _) = state.cloud, found.structure
     x, members = jnp.where(cloud.y == cloud.y, cloud.x[:, 0], np.nan), found.members(shape, cloud)
     from_centre = jnp.abs(x - median(jnp.where(members, x, np.nan)))
     extent = median(jnp.where(members, from_centre, np.nan)) / NORMAL_MAD
-    deviation += scene.rounding(flat, 8.0)
+    deviation += data.rounding(flat, 8.0)
     precision = jnp.sqrt(size) * extent / deviation + jnp.finfo(size.dtype).tiny
 
     others = (x == x) & ~(members & (from_centre <= 2.5 * extent))
-    fewest = jnp.maximum(SMALLEST_BAND * scene.sample.size, FEWEST_POINTS)
+    fewest = jnp.maximum(SMALLEST_BAND * data.sample.size, FEWEST_POINTS)
     compact = 4 * extent < jnp.nanmax(x) - jnp.nanmin(x)
     is_blob = compact & (jnp.abs(flat.vector[0]) * extent < 1.2 * deviation) & (count_of(others) >= fewest)
     order = jnp.minimum(positions_by_rank(others), len(x) - 1)
@@ -109,4 +109,4 @@ def _review_blob(shape: Plane, scene: Scene, state: _State, found: Found) -> _St
 
     first = state.blob_precision == 0
     better = first | (size >= fewest) & (precision > state.blob_precision)
-    return _State(rest, choose(better, found, state.found), state.spread, state.lattice, precision, first & is_blob)
+    return _Review(rest, choose(better, found, state.found), state.spread, state.lattice, precision, first & is_blob)

@@ -6,10 +6,10 @@ import numpy as np
 from jax import lax
 
 from jaxfit.methods.search.consensus import count_within
-from jaxfit.methods.search.geometry import Cloud, Graph, Plane, along
 from jaxfit.methods.search.noise import Found
-from jaxfit.methods.search.scene import Scene
+from jaxfit.methods.search.normalized import Normalized
 from jaxfit.methods.search.threshold import SMALLEST_BAND
+from jaxfit.methods.shared.geometry import Cloud, Graph, Plane, along
 from jaxfit.methods.shared.sampling import uniform
 from jaxfit.methods.shared.ties import Readings, Ties, find_ties, is_exact, is_repeat, lattice_step, stands_alone
 from jaxfit.numerics.control import take
@@ -21,9 +21,9 @@ FEW_STEPS = 2.5
 FEWEST_IN_TAIL = 8
 
 
-def _readings(shape: Plane, scene: Scene, cloud: Cloud) -> Readings:
+def _readings(shape: Plane, data: Normalized, cloud: Cloud) -> Readings:
     """A row for each coordinate that can be wrong: y alone, or all if distance is at right angles."""
-    basis = scene.basis
+    basis = data.basis
     if isinstance(shape, Graph):
         return jax.vmap(Readings.of)(cloud.y[None], -basis.level[None] / basis.y_unit)
     return jax.vmap(Readings.of)(cloud.coordinates, -jnp.append(basis.origin, basis.level) / basis.y_unit)
@@ -34,19 +34,19 @@ def _across(found: Found, coordinates: int) -> Array:
     return jnp.argmax(jnp.abs(found.structure.flat.vector[-coordinates:]))
 
 
-def signs_of_ties(shape: Plane, scene: Scene, cloud: Cloud, found: Found) -> tuple[Array, Array]:
+def signs_of_ties(shape: Plane, data: Normalized, cloud: Cloud, found: Found) -> tuple[Array, Array]:
     """Whether an exact fit may be owed to ties, among its members or its residuals; and the step of the latter."""
-    every, members = _readings(shape, scene, cloud), found.members(shape, cloud)
+    every, members = _readings(shape, data, cloud), found.members(shape, cloud)
     readings = take(every, _across(found, len(every.values)))
     step = lattice_step(readings, along(cloud, found.structure.flat), found.threshold)
     mostly_tied = 2 * count_of(members & (readings.copies(readings.present) > 1)) >= count_of(members)
     return mostly_tied | (step > 0), step
 
 
-def spread_ties(shape: Plane, scene: Scene, cloud: Cloud, found: Found) -> tuple[Array, Cloud, Array]:
+def spread_ties(shape: Plane, data: Normalized, cloud: Cloud, found: Found) -> tuple[Array, Cloud, Array]:
     """Whether an exact fit is owed to ties; the cloud with each tie spread over its interval; and the lattice."""
-    every, members = jax.vmap(find_ties)(_readings(shape, scene, cloud)), found.members(shape, cloud)
-    (coordinates, n), (suspect, lattice) = every.widths.shape, signs_of_ties(shape, scene, cloud, found)
+    every, members = jax.vmap(find_ties)(_readings(shape, data, cloud)), found.members(shape, cloud)
+    (coordinates, n), (suspect, lattice) = every.widths.shape, signs_of_ties(shape, data, cloud, found)
     across = _across(found, coordinates)
     ties, on_grid = take(every, across), (every.copies > 1).all(axis=0)
     ties = ties._replace(steps=jnp.maximum(ties.steps * on_grid, lattice))
@@ -56,7 +56,7 @@ def spread_ties(shape: Plane, scene: Scene, cloud: Cloud, found: Found) -> tuple
 
     widths = jnp.where(is_repeat(ties, cloud.x), ties.readings.anything, jnp.maximum(every.widths, lattice))
     counters = jnp.arange(n) * coordinates + jnp.arange(coordinates)[:, None]
-    shifts = widths * (uniform(~scene.problem.key, counters) - 0.5)
+    shifts = widths * (uniform(~data.problem.key, counters) - 0.5)
     x = cloud.x if isinstance(shape, Graph) else cloud.x + shifts[:-1].T
     return suspect & ~exact, cloud._replace(x=x, y=cloud.y + shifts[-1]), lattice
 
@@ -72,9 +72,9 @@ def _is_wall(every: Ties, across: Array, members: Array) -> Array:
     return one_value & (meets_walls & is_line | stands_alone(ties, jnp.nan_to_num(lengthwise.T), members))
 
 
-def after_ties(shape: Plane, scene: Scene, cloud: Cloud, found: Found, lattice: Array) -> tuple[Found, Array]:
+def after_ties(shape: Plane, data: Normalized, cloud: Cloud, found: Found, lattice: Array) -> tuple[Found, Array]:
     """Widen the band to hold the next values. A common y that lies mostly outside it is a fill value."""
-    readings = _readings(shape, scene, cloud)
+    readings = _readings(shape, data, cloud)
     ties = find_ties(take(readings, _across(found, len(readings.values))))
     squared = shape.squared_distances(cloud, found.structure.flat)
     members = found.members(shape, cloud)

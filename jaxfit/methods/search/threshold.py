@@ -15,10 +15,10 @@ from jax import lax
 from jaxfit.methods.search import consensus
 from jaxfit.methods.search.consensus import count_within, log_sample_count, needed, surprise
 from jaxfit.methods.search.fan import fan_threshold, may_be_fan
-from jaxfit.methods.search.geometry import Cloud, Flat, Plane
 from jaxfit.methods.search.least_scale import least_scale
 from jaxfit.methods.search.noise import Found, Structure, fit_noise, threshold_of
-from jaxfit.methods.search.scene import Scene
+from jaxfit.methods.search.normalized import Normalized
+from jaxfit.methods.shared.geometry import Cloud, Flat, Plane
 from jaxfit.methods.shared.ties import distinct_share
 from jaxfit.numerics.control import choose, only_if, take
 from jaxfit.numerics.floats import Array
@@ -49,22 +49,24 @@ class _Candidate(NamedTuple):
     deviation: Array
 
 
-class _Descent(NamedTuple):
+class _Narrowing(NamedTuple):
     number: Array
     candidate: _Candidate
     level: _Level
 
 
-def find_threshold(shape: Plane, scene: Scene, cloud: Cloud, confidence: Array, most: Array, thorough: bool) -> Found:
-    n, key, k = cloud.size.astype(cloud.y.dtype), scene.problem.key, shape.sample_size
+def find_threshold(
+    shape: Plane, data: Normalized, cloud: Cloud, confidence: Array, most: Array, thorough: bool
+) -> Found:
+    n, key, k = cloud.size.astype(cloud.y.dtype), data.problem.key, shape.sample_size
     distinct = distinct_share(cloud.x, cloud.y)  # a point repeated is one point's evidence
     bar = (log_sample_count(shape, n * distinct) + MARGIN) / distinct
     fewest = jnp.minimum(needed(shape, jnp.maximum(SMALLEST_SHARE * n, k + 2), n, confidence), 256 * k**2)
 
     def floor_of(flat: Flat, deviation: Array) -> Array:
         """Under the rounding of the arithmetic, a band's width means nothing."""
-        near = shape.squared_distances(cloud, flat) <= (3 * deviation + scene.rounding(flat, 8.0)) ** 2
-        return scene.rounding(flat, jnp.where(near[:, None], jnp.abs(cloud.x), 0).max(axis=0)) / 2
+        near = shape.squared_distances(cloud, flat) <= (3 * deviation + data.rounding(flat, 8.0)) ** 2
+        return data.rounding(flat, jnp.where(near[:, None], jnp.abs(cloud.x), 0).max(axis=0)) / 2
 
     def surprise_of(flat: Flat, half_width: Array, against: _Level) -> tuple[Array, Array]:
         squared = shape.squared_distances(cloud, flat)
@@ -93,7 +95,7 @@ def find_threshold(shape: Plane, scene: Scene, cloud: Cloud, confidence: Array, 
         promising, best, _ = judge(flats)
         return _Candidate(promising, take(flats, best), widths[best] / 1.5)
 
-    def descend(state: _Descent) -> _Descent:
+    def narrow(state: _Narrowing) -> _Narrowing:
         (_, flat, deviation), old = state.candidate, state.level
         floor = floor_of(flat, deviation)
         structure = fit_noise(shape, cloud, flat, deviation, floor)
@@ -104,17 +106,17 @@ def find_threshold(shape: Plane, scene: Scene, cloud: Cloud, confidence: Array, 
         noisy = structure.deviation > 4 * floor
         new = _Level(structure, floor, peak)
         candidate = only_if(accepted & noisy, thinner, new, _Candidate(accepted & noisy, flat, deviation))
-        return _Descent(state.number + 1, candidate, choose(accepted, new, old))
+        return _Narrowing(state.number + 1, candidate, choose(accepted, new, old))
 
     samples, kept, steps = (64, 1, 4) if k <= 2 else (min(256 * k, 2048), 12, 20)
     pilot = least_scale(shape, cloud._replace(weights=None), key, samples, kept, steps)
     unjudged = _Level(Structure(pilot.flat, pilot.scale, n, n), n, n)
-    first = _Descent(jnp.zeros((), int), _Candidate(n > 0, pilot.flat, pilot.scale), unjudged)
-    last = lax.while_loop(lambda state: state.candidate.promising & (state.number < MOST_LEVELS), descend, first).level
+    first = _Narrowing(jnp.zeros((), int), _Candidate(n > 0, pilot.flat, pilot.scale), unjudged)
+    last = lax.while_loop(lambda state: state.candidate.promising & (state.number < MOST_LEVELS), narrow, first).level
     flat, threshold = last.structure.flat, threshold_of(shape, last.structure, last.floor)
-    uneven = (last.structure.deviation > 4 * last.floor) & may_be_fan(shape, scene, cloud, flat, 2 * pilot.scale)
+    uneven = (last.structure.deviation > 4 * last.floor) & may_be_fan(shape, data, cloud, flat, 2 * pilot.scale)
     if thorough:
         threshold = only_if(
-            uneven, lambda given: fan_threshold(shape, scene, *given), (cloud, flat, threshold), threshold
+            uneven, lambda given: fan_threshold(shape, data, *given), (cloud, flat, threshold), threshold
         )
     return Found(last.structure, threshold, uneven)

@@ -14,7 +14,7 @@ from jaxfit.numerics.sums import count_of, product, reduce_each
 
 DECISIVE = 0.9
 """A fit must pass through a point of this leverage."""
-FEW_POINTS = 16
+SMALL_LEVEL = 16
 """A feature that fewer points have is rare. Their leverage is at least the reciprocal of this."""
 
 
@@ -46,6 +46,6 @@ def in_small_level(problem: Problem, counted: Array) -> Array:
     is_indicator = count_of(counted & ~lowest & ~highest) == 0
 
     def by_leverage(indicators: Array) -> Array:
-        return leverages(indicators.T.astype(problem.x.dtype), counted, intercept=True) > 1 / FEW_POINTS
+        return leverages(indicators.T.astype(problem.x.dtype), counted, intercept=True) > 1 / SMALL_LEVEL
 
     return only_if(is_indicator.any(), by_leverage, highest & is_indicator[:, None], jnp.zeros_like(counted))

@@ -47,12 +47,13 @@ def weighted_gram(rows: Array, weights: Array) -> Array:
     return cross(rows * weights[:, None], rows)
 
 
-def scatter(rss: Array, dof: Array) -> Array:
-    """The residual standard deviation; NaN where nothing is left to measure it."""
+def residual_deviation(rss: Array, dof: Array) -> Array:
+    """s = √(RSS / dof); NaN where nothing is left to measure it."""
     return jnp.where(dof > 0, safe_sqrt(rss / jnp.maximum(dof, 1).astype(rss.dtype)), np.nan)
 
 
 def explained(rss: Array, tss: Array) -> Array:
+    """R² = 1 - RSS / TSS."""
     return jnp.where(tss > 0, 1 - jnp.maximum(rss, 0) / jnp.where(tss > 0, tss, 1), np.nan)
 
 
@@ -69,7 +70,7 @@ def is_sound(line: Line, errors: Errors, scale: Array, has_errors: Array) -> Arr
 
 
 def noise_level(form: Form, scale: Array) -> Array:
-    """What multiplies unit errors: the scatter, unless the error bars are absolute."""
+    """What multiplies unit errors: the residual deviation, unless the error bars are absolute."""
     return jnp.ones_like(scale) if form.weighting == "sigma" else scale
 
 

@@ -22,7 +22,7 @@ def as_vector(line: Line, intercept: bool) -> Array:
     return jnp.concatenate([line.intercept[None], line.coef]) if intercept else line.coef
 
 
-def as_line(vector: Array, intercept: bool) -> Line:
+def from_vector(vector: Array, intercept: bool) -> Line:
     return Line(vector[1:], vector[0]) if intercept else Line(vector, jnp.zeros_like(vector[0]))
 
 

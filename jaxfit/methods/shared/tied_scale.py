@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from jaxfit.contract import Problem
-from jaxfit.methods.search.geometry import Cloud, Flat, Graph, along, blur, movement
+from jaxfit.methods.shared.geometry import Cloud, Flat, Graph, along, blur, movement
 from jaxfit.methods.shared.residuals import NORMAL_MAD
 from jaxfit.methods.shared.sampling import probes, subsample
 from jaxfit.methods.shared.ties import Readings, find_ties, is_exact, lattice_step

@@ -21,7 +21,7 @@ class Limits(NamedTuple):
 
 
 NOISE = {8: 2.0**-93, 4: 2.0**-41}
-"""By bytes per float, the relative error of the most careful sums. A smaller share of the variance is no scatter."""
+"""By bytes per float, the relative error of the most careful sums. A smaller share of the variance is no noise."""
 
 
 def limits_for(values: Array) -> Limits:

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxfit.contract import Errors, Estimate, Form, Problem, first_failure
 from jaxfit.methods.shared.basis import mean_point, rounding_of_x, weight_unit
-from jaxfit.methods.shared.regression import assemble, explained, scatter
+from jaxfit.methods.shared.regression import assemble, explained, residual_deviation
 from jaxfit.methods.squares.digits import NOISE
 from jaxfit.methods.squares.float_sums import exact_offsets, fewest_points
 from jaxfit.model import Line
@@ -23,17 +23,17 @@ from jaxfit.numerics.polynomial import binomial_table
 from jaxfit.status import Status
 
 
-class Frame(NamedTuple):
+class ScaledShift(NamedTuple):
     origin: Array
     level: Array
     x_unit: Array
     """Keeps the powers of a polynomial in range."""
 
 
-class Sums(NamedTuple):
+class ScaledGram(NamedTuple):
     """The Gram matrix of the columns (1, features, y) * root weight / (weight_unit * size)."""
 
-    count: Array  # type: ignore[assignment]
+    n_obs: Array
     invalid: Array
     exact_x: Array
     weight_unit: Array
@@ -51,15 +51,15 @@ class ExactSums:
     def frame_points(self, form: Form) -> None:
         return None
 
-    def frame(self, sample: Problem) -> Frame:
+    def frame(self, sample: Problem) -> ScaledShift:
         origin, level = mean_point(sample)
         if sample.form.degree == 1:
-            return Frame(origin, level, jnp.ones_like(origin))
+            return ScaledShift(origin, level, jnp.ones_like(origin))
         reach = jnp.abs(sample.x_from(origin)).max(axis=0)
         reach = jnp.where(reach > 0, reach, jnp.where(origin == 0, 1, jnp.abs(origin) * epsilon(origin) ** 0.25))
-        return Frame(origin, level, power_of_two_above(reach))
+        return ScaledShift(origin, level, power_of_two_above(reach))
 
-    def sums(self, problem: Problem, frame: Frame) -> Sums:
+    def sums(self, problem: Problem, frame: ScaledShift) -> ScaledGram:
         dx, dy = exact_offsets(problem, frame.origin, frame.level)
         dx = dx.map(jnp.transpose)  # with the points last, the arithmetic vectorises
         features = dx if problem.form.degree == 1 else powers(dx.scaled(1 / frame.x_unit), problem.form.degree)
@@ -69,18 +69,18 @@ class ExactSums:
         if problem.form.weighting:
             columns = columns * Double.of(pin(problem.root_weights / unit))
         exact_x = jnp.asarray("x_low" in problem.fields)
-        return Sums(problem.count, problem.invalid, exact_x, unit, *_sized_gram(columns))
+        return ScaledGram(problem.count, problem.invalid, exact_x, unit, *_sized_gram(columns))
 
-    def add(self, left: Sums, right: Sums) -> Sums:
+    def add(self, left: ScaledGram, right: ScaledGram) -> ScaledGram:
         unit = jnp.maximum(left.weight_unit, right.weight_unit)
         sizes = [pin(part.weight_unit / unit) * part.size for part in (left, right)]
         size = jnp.maximum(*sizes)
         ratios = [pin(own / size) for own in sizes]
         a, b = (part.gram.scaled(pin(r[:, None] * r)) for part, r in zip((left, right), ratios, strict=True))
         flags = left.invalid | right.invalid, left.exact_x | right.exact_x
-        return Sums(left.count + right.count, *flags, unit, size, a + b)
+        return ScaledGram(left.n_obs + right.n_obs, *flags, unit, size, a + b)
 
-    def finish(self, method: Any, form: Form, frame: Frame, sums: Sums) -> Estimate:
+    def finish(self, method: Any, form: Form, frame: ScaledShift, sums: ScaledGram) -> Estimate:
         ridge = jnp.asarray(method.ridge, sums.size.dtype)
         noise = NOISE[ridge.dtype.itemsize]
         raw_map = _raw_map(form, frame)
@@ -108,7 +108,7 @@ class ExactSums:
         rss = reduced.high[k, k] - jnp.where(ridge > 0, ((pin(coef / y_unit) * jnp.sqrt(ridge)) ** 2).sum(), 0)
         cancelled = jnp.sqrt(squares[k]) + (jnp.abs(solution) * jnp.sqrt(squares[:k])).sum()
         rss = jnp.where(varies & (rss > noise * cancelled**2), rss, 0)
-        scale = scatter(rss, sums.count - k)
+        scale = residual_deviation(rss, sums.n_obs - k)
 
         root = combinations.T / jnp.sqrt(pivots)
         root = root * jnp.where(ridge > 0, np.nan, 1 / y_unit if form.weighting == "sigma" else scale)
@@ -121,11 +121,11 @@ class ExactSums:
         blur = squares[0] * (pin(rounding * offsets) * (size[0] / size)) ** 2
         blur += (2**10 * noise + (form.degree == 1) * rounding**2) * squares[:k]
         status = first_failure(
-            (sums.count < fewest_points(form, ridge), Status.TOO_FEW_POINTS),
+            (sums.n_obs < fewest_points(form, ridge), Status.TOO_FEW_POINTS),
             (sums.invalid | ~(ridge >= 0), Status.INVALID_DATA),
             (~(pivots > (combinations**2 * blur).sum(axis=1)).all(), Status.SINGULAR),
         )
-        quality = {"n_obs": sums.count, "scale": pin(scale) * y_unit, "r2": explained(rss, jnp.where(varies, tss, 0))}
+        quality = {"n_obs": sums.n_obs, "scale": pin(scale) * y_unit, "r2": explained(rss, jnp.where(varies, tss, 0))}
         local, about_zero = Line(slopes, level), Line(coef, intercept)
         return assemble(form, frame.origin, local, errors, raw=about_zero, status=status, **quality)
 
@@ -135,7 +135,7 @@ def _sized_gram(columns: Double) -> tuple[Array, Double]:
     return size, double_gram(columns.scaled(1 / size[:, None]).map(pin))
 
 
-def _raw_map(form: Form, frame: Frame) -> Double:
+def _raw_map(form: Form, frame: ScaledShift) -> Double:
     """Row j: the coefficients of column j as a polynomial in x / x_unit; for degree one, only its constant."""
     shift = Double.of(-frame.origin / frame.x_unit)
     table = concatenate([Double.of(jnp.ones(1, frame.origin.dtype)), powers(shift, form.degree)], 0)
@@ -145,7 +145,7 @@ def _raw_map(form: Form, frame: Frame) -> Double:
     return table[exponents] * Double.of(jnp.asarray(factors, frame.origin.dtype))
 
 
-def _penalty(form: Form, frame: Frame, raw_map: Double, ridge: Array, like: Sums) -> Sums:
+def _penalty(form: Form, frame: ScaledShift, raw_map: Double, ridge: Array, like: ScaledGram) -> ScaledGram:
     """The ridge penalty as made-up observations that each coefficient is zero."""
     strength = jnp.sqrt(ridge) / like.weight_unit
     if form.degree == 1:
@@ -156,4 +156,4 @@ def _penalty(form: Form, frame: Frame, raw_map: Double, ridge: Array, like: Sums
         factors = jnp.where(ridge > 0, strength / form.design.columns(frame.x_unit), 0)
         rows = raw_map[:, 1:] * Double.of(factors)
         size, gram = _sized_gram(rows.map(lambda part: jnp.where(ridge > 0, jnp.pad(part, ((0, 1), (0, 0))), 0)))
-    return like._replace(count=jnp.zeros_like(like.count), size=size, gram=gram)
+    return like._replace(n_obs=jnp.zeros_like(like.n_obs), size=size, gram=gram)

@@ -16,7 +16,7 @@ from jaxfit.methods.shared.regression import (
     explained,
     noise_level,
     regress,
-    scatter,
+    residual_deviation,
 )
 from jaxfit.methods.squares.digits import NOISE, holds, in_range, inflation, limits_for, rounding_errors
 from jaxfit.model import Line
@@ -26,7 +26,7 @@ from jaxfit.numerics.sums import FEW_COLUMNS, Moments, moments, product, reduce_
 from jaxfit.status import Status
 
 
-class Frame(NamedTuple):
+class Shift(NamedTuple):
     """Sums are taken about this point and, if given, of the residuals from this slope."""
 
     origin: Array
@@ -51,38 +51,38 @@ class FloatSums:
     def frame_points(self, form: Form) -> int | None:
         return LEADING if form.degree == 1 else None
 
-    def frame(self, sample: Problem) -> Frame:
+    def frame(self, sample: Problem) -> Shift:
         if sample.form.degree > 1 or not sample.form.intercept:
-            return Frame(*mean_point(sample))
-        return Frame(_early_number(sample.x), _early_number(sample.y))
+            return Shift(*mean_point(sample))
+        return Shift(_early_number(sample.x), _early_number(sample.y))
 
-    def sums(self, problem: Problem, frame: Frame) -> Moments:
+    def sums(self, problem: Problem, frame: Shift) -> Moments:
         features = problem.form.design.columns(problem.x_from(frame.origin))
         weights = problem.weights if problem.form.weighting else None
         return moments(features, self._response(problem, frame), weights, problem.present)
 
-    def _response(self, problem: Problem, frame: Frame) -> Array:
+    def _response(self, problem: Problem, frame: Shift) -> Array:
         return problem.y_from(frame.level)
 
     def add(self, left: Moments, right: Moments) -> Moments:
         return Moments(*(a + b for a, b in zip(left, right, strict=True)))
 
-    def finish(self, method: Any, form: Form, frame: Frame, sums: Moments) -> Estimate:
+    def finish(self, method: Any, form: Form, frame: Shift, sums: Moments) -> Estimate:
         ridge = jnp.asarray(method.ridge, sums.y.dtype)
         fit = regress(sums, form.intercept, ridge * jnp.eye(form.terms, dtype=ridge.dtype), frame.slope)
         local, raw = self._lines(form, frame, fit.line)
         trusted, raw = _checked(form, frame, sums, fit, raw)
         trusted &= (ridge == 0) | (ridge > 0) & (form.degree == 1)
-        status = first_failure((sums.count < fewest_points(form, ridge), Status.TOO_FEW_POINTS), (~trusted, RETRY))
+        status = first_failure((sums.n_obs < fewest_points(form, ridge), Status.TOO_FEW_POINTS), (~trusted, RETRY))
         rss = jnp.where(fit.rss > NOISE[ridge.dtype.itemsize] * fit.tss, fit.rss, 0)
-        scale = scatter(rss, sums.count - form.unknowns)
+        scale = residual_deviation(rss, sums.n_obs - form.unknowns)
         errors = fit.errors.times(jnp.where(ridge > 0, np.nan, noise_level(form, scale)))
         r2 = explained(rss, fit.tss)
         return assemble(
-            form, frame.origin, local, errors, raw=raw, status=status, n_obs=sums.count.astype(int), scale=scale, r2=r2
+            form, frame.origin, local, errors, raw=raw, status=status, n_obs=sums.n_obs.astype(int), scale=scale, r2=r2
         )
 
-    def _lines(self, form: Form, frame: Frame, correction: Line) -> tuple[Line, Line]:
+    def _lines(self, form: Form, frame: Shift, correction: Line) -> tuple[Line, Line]:
         local = Line(correction.coef, frame.level + correction.intercept)
         return local, about_zero(form, frame.origin, local)
 
@@ -94,23 +94,23 @@ class ResidualSums(FloatSums):
     def frame_points(self, form: Form) -> None:
         return None
 
-    def frame(self, sample: Problem) -> Frame:
+    def frame(self, sample: Problem) -> Shift:
         first = super().frame(sample)
         sums = FloatSums().sums(sample, first)
         line = regress(sums, sample.form.intercept).line
         if not sample.form.intercept:
-            return Frame(first.origin, first.level, _finite_or_zero(line.coef))
+            return Shift(first.origin, first.level, _finite_or_zero(line.coef))
         mean = sums.centred()
         slope = jnp.where(mean.xx[0] > 1e4 * epsilon(mean.y) * sums.xx[0], _finite_or_zero(line.coef), 0)
-        return Frame(first.origin + mean.x, first.level + mean.y, slope)
+        return Shift(first.origin + mean.x, first.level + mean.y, slope)
 
-    def reframe(self, estimate: Estimate) -> Frame:
+    def reframe(self, estimate: Estimate) -> Shift:
         """The first fit, moved to the mean of x, where its error is least."""
         slope = _finite_or_zero(estimate.coef)
         to_mean = _finite_or_zero(-estimate.errors.tilt / estimate.errors.root[0])
-        return Frame(estimate.origin + to_mean, estimate.level + product(to_mean, slope), slope)
+        return Shift(estimate.origin + to_mean, estimate.level + product(to_mean, slope), slope)
 
-    def _response(self, problem: Problem, frame: Frame) -> Array:
+    def _response(self, problem: Problem, frame: Shift) -> Array:
         dx, dy = exact_offsets(problem, frame.origin, frame.level)
         dx, slope = dx[:, 0], _short(frame.slope)[0]
         # A slope of half length times either half of dx is exact.
@@ -118,10 +118,10 @@ class ResidualSums(FloatSums):
         residual = pin(pin(dy.high - slope * high) - slope * pin(dx.high - high)) + pin(dy.low - slope * dx.low)
         return jnp.where(problem.present, residual, 0)
 
-    def finish(self, method: Any, form: Form, frame: Frame, sums: Moments) -> Estimate:
+    def finish(self, method: Any, form: Form, frame: Shift, sums: Moments) -> Estimate:
         return super().finish(method, form, frame._replace(slope=_short(frame.slope)), sums)
 
-    def _lines(self, form: Form, frame: Frame, correction: Line) -> tuple[Line, Line]:
+    def _lines(self, form: Form, frame: Shift, correction: Line) -> tuple[Line, Line]:
         local = Line(frame.slope + correction.coef, frame.level + correction.intercept)
         pilot = Double.of(frame.level) - exact_product(_short(frame.slope)[0], frame.origin[0])
         rest = pin(pilot.low + about_zero(form, frame.origin, correction).intercept)
@@ -135,10 +135,10 @@ class CompleteSums(FloatSums):
     def frame_points(self, form: Form) -> int:
         return LEADING
 
-    def frame(self, sample: Problem) -> Frame:
-        return Frame(mean_point(_design(sample))[0], _early_number(sample.y) * sample.form.intercept)
+    def frame(self, sample: Problem) -> Shift:
+        return Shift(mean_point(_design(sample))[0], _early_number(sample.y) * sample.form.intercept)
 
-    def sums(self, problem: Problem, frame: Frame) -> Moments:
+    def sums(self, problem: Problem, frame: Shift) -> Moments:
         design = _design(problem)
         features, weights = problem.form.design.columns(design.x_from(frame.origin)), design.weights
         response = jnp.where(design.present, problem.y - frame.level, 0)
@@ -189,7 +189,7 @@ def _early_number(values: Array) -> Array:
     return _finite_or_zero(largest)
 
 
-def _checked(form: Form, frame: Frame, sums: Moments, fit: Regression, raw: Line) -> tuple[Array, Line]:
+def _checked(form: Form, frame: Shift, sums: Moments, fit: Regression, raw: Line) -> tuple[Array, Line]:
     """Whether the sums kept enough digits, and the line."""
     limits, squares = limits_for(sums.y), jnp.diagonal(sums.xx)
     size = sums.yy + product(fit.line.coef**2, squares)
@@ -199,7 +199,7 @@ def _checked(form: Form, frame: Frame, sums: Moments, fit: Regression, raw: Line
     # A near-perfect line is expected to keep every digit of its intercept, and the next stage is cheap for it.
     demanding = (form.terms == 1 and frame.slope is None) & (size > 1e5 * fit.rss)
     intercept_holds = intercept_error <= (jnp.where(demanding, 2e3, limits.intercept) * raw.intercept) ** 2
-    residuals_hold = (size < limits.residual * fit.rss) | (sums.count == form.unknowns)
+    residuals_hold = (size < limits.residual * fit.rss) | (sums.n_obs == form.unknowns)
     if frame.slope is not None:
         # Residuals this small put every error far below the rounding of the data.
         exact = size < 64 * epsilon(size) * fit.tss

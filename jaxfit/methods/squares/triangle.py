@@ -10,7 +10,7 @@ from jax import lax
 from jaxfit.contract import Errors, Estimate, Form, Problem, first_failure
 from jaxfit.methods.shared.basis import mean_point, rounding_of_x
 from jaxfit.methods.shared.regression import assemble, noise_level, with_constant
-from jaxfit.methods.squares.float_sums import Frame, fewest_points
+from jaxfit.methods.squares.float_sums import Shift, fewest_points
 from jaxfit.model import Line
 from jaxfit.numerics.control import only_if
 from jaxfit.numerics.floats import Array, epsilon, norm
@@ -19,8 +19,8 @@ from jaxfit.numerics.sums import product
 from jaxfit.status import Status
 
 
-class Sums(NamedTuple):
-    count: Array  # type: ignore[assignment]
+class RFactor(NamedTuple):
+    n_obs: Array
     invalid: Array
     exact_x: Array
     triangle: Array
@@ -35,19 +35,19 @@ class Triangle:
     def frame_points(self, form: Form) -> None:
         return None
 
-    def frame(self, sample: Problem) -> Frame:
-        return Frame(*mean_point(sample))
+    def frame(self, sample: Problem) -> Shift:
+        return Shift(*mean_point(sample))
 
-    def sums(self, problem: Problem, frame: Frame) -> Sums:
+    def sums(self, problem: Problem, frame: Shift) -> RFactor:
         design = with_constant(problem.x_from(frame.origin), problem.form.intercept)
         rows = jnp.column_stack([design, problem.y_from(frame.level)]) * problem.root_weights[:, None]
-        return Sums(problem.count, problem.invalid, jnp.asarray("x_low" in problem.fields), _triangle(rows))
+        return RFactor(problem.count, problem.invalid, jnp.asarray("x_low" in problem.fields), _triangle(rows))
 
-    def add(self, left: Sums, right: Sums) -> Sums:
+    def add(self, left: RFactor, right: RFactor) -> RFactor:
         both = _triangle(jnp.concatenate([left.triangle, right.triangle]))
-        return Sums(left.count + right.count, left.invalid | right.invalid, left.exact_x | right.exact_x, both)
+        return RFactor(left.n_obs + right.n_obs, left.invalid | right.invalid, left.exact_x | right.exact_x, both)
 
-    def finish(self, method: Any, form: Form, frame: Frame, sums: Sums) -> Estimate:
+    def finish(self, method: Any, form: Form, frame: Shift, sums: RFactor) -> Estimate:
         k, first, eps = form.unknowns, int(form.intercept), epsilon(sums.triangle)
         ridge = jnp.asarray(method.ridge, sums.triangle.dtype)
 
@@ -64,7 +64,7 @@ class Triangle:
         spread = norm(response[first:])
         varies = spread > k * eps * norm(response)
         misfit = jnp.where(varies, norm(response - product(sums.triangle[:, :k], solution)), 0)
-        dof = (sums.count - k).astype(ridge.dtype)
+        dof = (sums.n_obs - k).astype(ridge.dtype)
         scale = jnp.where(dof > 0, misfit / jnp.sqrt(dof), np.nan)
         r2 = jnp.where(varies, 1 - (misfit / spread) ** 2, np.nan)
 
@@ -72,14 +72,14 @@ class Triangle:
         offsets = jnp.pad(jnp.abs(frame.origin * triangle[0, 0]), (first, 0))
         blur = k * eps * norm(triangle[:, :k].T) + rounding_of_x(form, eps, sums.exact_x) * (ridge == 0) * offsets
         status = first_failure(
-            (sums.count < fewest_points(form, ridge), Status.TOO_FEW_POINTS),
+            (sums.n_obs < fewest_points(form, ridge), Status.TOO_FEW_POINTS),
             (sums.invalid | ~(ridge >= 0), Status.INVALID_DATA),
             (~(((root * blur[:, None]) ** 2).sum(axis=0) < 1).all(), Status.SINGULAR),
         )
         line = Line(jnp.where(varies, solution[first:], 0), frame.level + solution[0] * first)
         errors = Errors(root[0, 0] * first, root[0, first:] * first, root[first:, first:])
         errors = errors.times(jnp.where(ridge > 0, np.nan, noise_level(form, scale)))
-        return assemble(form, frame.origin, line, errors, status=status, n_obs=sums.count, scale=scale, r2=r2)
+        return assemble(form, frame.origin, line, errors, status=status, n_obs=sums.n_obs, scale=scale, r2=r2)
 
 
 @one_at_a_time

@@ -11,17 +11,24 @@ from jax import lax
 
 from jaxfit.contract import RETRY, Errors, Estimate, Form, Problem, first_failure
 from jaxfit.methods.shared.basis import mean_point
-from jaxfit.methods.shared.regression import Regression, about_zero, assemble, explained, noise_level, regress, scatter
+from jaxfit.methods.shared.regression import (
+    Regression,
+    about_zero,
+    assemble,
+    explained,
+    noise_level,
+    regress,
+    residual_deviation,
+)
 from jaxfit.methods.squares.digits import holds, in_range, inflation, limits_for, rounding_errors
-from jaxfit.methods.squares.float_sums import FloatSums, fewest_points
-from jaxfit.methods.squares.float_sums import Frame as PlainFrame
+from jaxfit.methods.squares.float_sums import FloatSums, Shift, fewest_points
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon, pin
 from jaxfit.numerics.sums import Moments, moments, product
 from jaxfit.status import Status
 
 
-class Frame(NamedTuple):
+class Preconditioner(NamedTuple):
     """The features are (powers of (x - origin) - centre) @ mix; the response is the residual from the first fit."""
 
     origin: Array
@@ -40,15 +47,15 @@ class WhitenedSums:
     def frame_points(self, form: Form) -> None:
         return None
 
-    def frame(self, sample: Problem) -> Frame:
+    def frame(self, sample: Problem) -> Preconditioner:
         origin, level = mean_point(sample)
-        sums = FloatSums().sums(sample, PlainFrame(origin, level))
+        sums = FloatSums().sums(sample, Shift(origin, level))
         fit = regress(sums, sample.form.intercept)
         centre, mix = sums.centred().x * sample.form.intercept, fit.errors.root
         unmix = lax.linalg.triangular_solve(mix, jnp.eye(len(mix), dtype=mix.dtype), left_side=True)
-        return Frame(origin, level, centre, fit.line.coef, mix, unmix)
+        return Preconditioner(origin, level, centre, fit.line.coef, mix, unmix)
 
-    def sums(self, problem: Problem, frame: Frame) -> Moments:
+    def sums(self, problem: Problem, frame: Preconditioner) -> Moments:
         features = pin(problem.form.design.columns(problem.x_from(frame.origin)) - frame.centre)
         features = jnp.where(problem.present[:, None], features, 0)
         residuals = pin(problem.y_from(frame.level) - product(features, frame.slopes))
@@ -58,21 +65,23 @@ class WhitenedSums:
     def add(self, left: Moments, right: Moments) -> Moments:
         return FloatSums().add(left, right)
 
-    def finish(self, method: Any, form: Form, frame: Frame, sums: Moments) -> Estimate:
+    def finish(self, method: Any, form: Form, frame: Preconditioner, sums: Moments) -> Estimate:
         fit = regress(sums, form.intercept, pilot=product(frame.unmix, frame.slopes))
         slopes, root = frame.slopes + product(frame.mix, fit.line.coef), product(frame.mix, fit.errors.root)
         local = Line(slopes, frame.level + (fit.line.intercept - product(frame.centre, slopes)))
         errors = fit.errors._replace(tilt=fit.errors.tilt - product(frame.centre, root), root=root)
         raw, ridge = about_zero(form, frame.origin, local), jnp.asarray(method.ridge)
         trusted = _kept_its_digits(form, frame, sums, fit, errors, raw) & (ridge == 0)
-        status = first_failure((sums.count < fewest_points(form, ridge), Status.TOO_FEW_POINTS), (~trusted, RETRY))
-        scale = scatter(fit.rss, sums.count - form.unknowns)
-        quality = {"n_obs": sums.count.astype(int), "scale": scale, "r2": explained(fit.rss, fit.tss)}
+        status = first_failure((sums.n_obs < fewest_points(form, ridge), Status.TOO_FEW_POINTS), (~trusted, RETRY))
+        scale = residual_deviation(fit.rss, sums.n_obs - form.unknowns)
+        quality = {"n_obs": sums.n_obs.astype(int), "scale": scale, "r2": explained(fit.rss, fit.tss)}
         errors = errors.times(noise_level(form, scale))
         return assemble(form, frame.origin, local, errors, raw=raw, status=status, **quality)
 
 
-def _kept_its_digits(form: Form, frame: Frame, sums: Moments, fit: Regression, errors: Errors, raw: Line) -> Array:
+def _kept_its_digits(
+    form: Form, frame: Preconditioner, sums: Moments, fit: Regression, errors: Errors, raw: Line
+) -> Array:
     """`fit` is in whitened coordinates, and `errors` and `raw` in the user's."""
     limits = limits_for(sums.y)
     squares = (frame.unmix * product(sums.xx, frame.unmix)).sum(axis=0) + sums.weight * frame.centre**2
@@ -80,7 +89,7 @@ def _kept_its_digits(form: Form, frame: Frame, sums: Moments, fit: Regression, e
     size, collinearity = fit.tss + product(slopes**2, squares), inflation(squares, errors)
     left_over = inflation(jnp.diagonal(sums.xx), fit.errors)
     # Points round independently, so their errors average out; those of moving the result to x = 0 do not.
-    per_point = (size + collinearity * fit.rss) / jnp.minimum(sums.count, 1000).astype(size.dtype)
+    per_point = (size + collinearity * fit.rss) / jnp.minimum(sums.n_obs, 1000).astype(size.dtype)
     slope_error, intercept_error = rounding_errors(form, frame.origin, errors, per_point + left_over * sums.yy)
     level = jnp.abs(frame.level) + product(jnp.abs(frame.centre), slopes)
     moved = about_zero(form, -jnp.abs(frame.origin), Line(slopes, level))

@@ -10,7 +10,7 @@ from jax import lax
 
 from jaxfit.contract import Errors, Estimate, Problem, first_failure
 from jaxfit.methods.shared.basis import Basis, mean_point
-from jaxfit.methods.shared.regression import about_zero, explained, scatter
+from jaxfit.methods.shared.regression import about_zero, explained, residual_deviation
 from jaxfit.methods.stepping.objective import Batch, OwnFunction, with_gradient
 from jaxfit.model import Line, predict, squared_error, squared_error_grad
 from jaxfit.numerics.floats import Array, epsilon
@@ -26,7 +26,10 @@ NEAR_ENOUGH = 0.01
 
 
 class Criterion:
-    """A user's own loss always sees the user's units, so standardising cannot change what is minimised."""
+    """What a descent minimises.
+
+    A user's own loss always sees the user's units, so standardising cannot change what is minimised.
+    """
 
     def __init__(self, method: "Descent", problem: Problem, pointwise: bool) -> None:
         loss, grad = method.loss, method.grad
@@ -150,7 +153,7 @@ class Criterion:
         x, y, shares = self._standard
         weight = total(basis.weights(problem))
         mean_square, variance = sum_each([shares * (predict(standard, x) - y) ** 2, shares * y**2])
-        scale = scatter(mean_square * weight, problem.count - form.unknowns)
+        scale = residual_deviation(mean_square * weight, problem.count - form.unknowns)
         errors = Errors.unknown(line.coef)
         if self._is_mse and basis.mix is not None:
             identity = jnp.eye(form.terms, dtype=y.dtype)

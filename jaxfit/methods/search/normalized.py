@@ -5,9 +5,9 @@ import numpy as np
 from jax import lax
 
 from jaxfit.contract import Form, Problem, first_failure
-from jaxfit.methods.search.geometry import Cloud, Flat, blur
 from jaxfit.methods.search.rare import is_thin, sample_by_leverage
 from jaxfit.methods.shared.basis import Basis, weight_unit
+from jaxfit.methods.shared.geometry import Cloud, Flat, blur
 from jaxfit.methods.shared.sampling import subsample
 from jaxfit.numerics.control import only_if
 from jaxfit.numerics.floats import Array, epsilon, power_of_two_above
@@ -26,12 +26,12 @@ def check_terms(name: str, form: Form) -> None:
         )
 
 
-def sample_size(form: Form) -> int:
+def subsample_size(form: Form) -> int:
     return max(1024, 64 * form.terms)
 
 
-class Scene:
-    """With `isotropic`, x and y share one unit, so that right angles are kept.
+class Normalized:
+    """Centred and scaled by medians. With `isotropic`, x and y share one unit, so that right angles are kept.
 
     Unless `thorough`, the sample of long data may miss a rare feature, which `incomplete` then says.
     """
@@ -39,7 +39,7 @@ class Scene:
     def __init__(self, problem: Problem, isotropic: bool = False, thorough: bool = True) -> None:
         self.problem, self._isotropic = problem, isotropic
         fixed = lax.stop_gradient(problem)
-        size = sample_size(problem.form)
+        size = subsample_size(problem.form)
         sample = subsample(fixed, size)
         self.incomplete = jnp.asarray(len(problem) > size and is_thin(sample) & (fixed.count > size))
         if thorough and len(problem) > size:
