@@ -1,29 +1,19 @@
 """Huber's M-estimate."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.contract import (
-    RETRY,
-    Cost,
-    Errors,
-    Estimate,
-    Form,
-    Method,
-    Output,
-    Problem,
-    Stage,
-    first_failure,
-    with_shortcut,
-)
-from jaxfit.methods.shared.basis import Basis, mean_point
-from jaxfit.methods.shared.geometry import Cloud, Graph
-from jaxfit.methods.shared.regression import regress, with_constant
+from jaxfit.contract import RETRY, Cost, Errors, Estimate, Form, Method, Output, Problem, Stage, with_shortcut
+from jaxfit.methods.shared.basis import Basis, mean_point, y_nearest_zero
+from jaxfit.methods.shared.geometry import SETTLED, Cloud, Graph
+from jaxfit.methods.shared.regression import check_data, regress, with_constant
 from jaxfit.methods.shared.residuals import (
+    MOST_REWEIGHTINGS,
     NORMAL_MAD,
     as_vector,
     from_vector,
@@ -33,15 +23,20 @@ from jaxfit.methods.shared.residuals import (
 )
 from jaxfit.methods.shared.tied_scale import MEstimate, allowing_for_ties
 from jaxfit.model import Line, predict
-from jaxfit.numerics.control import choose
+from jaxfit.numerics.control import choose, iterate
 from jaxfit.numerics.floats import Array, epsilon, safe_sqrt
 from jaxfit.numerics.implicit import as_root_of
 from jaxfit.numerics.selection import array_probe, select
 from jaxfit.numerics.sums import moments, product, sum_each
 from jaxfit.status import Status
 
-MOST_STEPS = 2000
-LEAP_EVERY = 100
+LEAP_EVERY, LONGEST_LEAP = 100, 1e4
+"""Where changes shrink by a steady ratio near one, a leap goes to the sum of them all (Aitken), but no further."""
+MEDIAN_OVER_MEAN = 0.85
+"""Of |z| for a standard normal z."""
+EXACT, NEXT_TO_EXACT = 8, 256
+"""In floors of the scale. Under the first, a number is zero; under the second, a residual may be owed to a tie."""
+FLOATS_PER_UNKNOWN = 32
 
 
 @dataclass(frozen=True)
@@ -65,7 +60,7 @@ class Huber(Method):
         self._require("k", lambda k: 0 < k < np.inf, "a positive number")
 
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
-        return with_shortcut(_solve, Cost(per_point=32 * form.unknowns))
+        return with_shortcut(_solve, Cost(per_point=FLOATS_PER_UNKNOWN * form.unknowns))
 
     def outputs(self, form: Form) -> dict[str, Output]:
         return robust_outputs(form, form.unknowns + 1)
@@ -93,9 +88,7 @@ class Whitened:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, fixed = problem, lax.stop_gradient(problem)
-        # The y nearest zero: unlike a mean, no outlier can drag it so far that subtracting it loses digits.
-        nearest = fixed.y[jnp.argmin(jnp.where(fixed.present, jnp.abs(fixed.y), np.inf))]
-        basis = Basis.around(fixed, mean_point(fixed)[0], nearest * problem.form.intercept)
+        basis = Basis.around(fixed, mean_point(fixed)[0], y_nearest_zero(fixed) * problem.form.intercept)
         self.basis, self.singular = basis.whitened(fixed)
         self.features, self.response = self.basis.features(problem), self.basis.response(problem)
         self.roots = problem.root_weights / self.basis.weight_unit
@@ -104,11 +97,6 @@ class Whitened:
 
     def residuals(self, line: Line) -> Array:
         return (self.response - predict(line, self.features)) * self.roots
-
-    def cloud_of(self, problem: Problem) -> Cloud:
-        response = jnp.where(problem.present, self.basis.response(problem), np.nan)
-        weights = self.basis.weights(problem) if problem.form.weighting else None
-        return Cloud(self.basis.features(problem), response, weights)
 
     def floor(self, unknowns: Array) -> Array:
         """The scale of rounding errors, at which the fit counts as exact."""
@@ -133,7 +121,6 @@ def _median_size(data: Whitened, sizes: Array, guess: Array) -> tuple[Array, Arr
 
 
 class Iterate(NamedTuple):
-    step: Array
     unknowns: Array
     scale: Array
     guess: Array
@@ -143,13 +130,9 @@ class Iterate(NamedTuple):
 
 def _solve(method: Huber, problem: Problem, thorough: bool) -> Estimate:
     data, form = Whitened(problem), problem.form
-    status = first_failure(
-        (problem.count < form.unknowns, Status.TOO_FEW_POINTS),
-        (problem.invalid, Status.INVALID_DATA),
-        (data.singular, Status.SINGULAR),
-    )
+    status = check_data(problem, data.singular)
 
-    def reweight(state: Iterate) -> Iterate:
+    def reweight(number: Array, state: Iterate) -> Iterate:
         errors = data.response - predict(from_vector(state.unknowns, form.intercept), data.features)
         sizes = jnp.abs(errors) * data.roots
         middle, lower, upper = _median_size(data, sizes, state.guess)
@@ -157,40 +140,41 @@ def _solve(method: Huber, problem: Problem, thorough: bool) -> Estimate:
         scale = jnp.maximum(middle / NORMAL_MAD, floor)
         weights = data.roots**2 * jnp.where(sizes > method.k * scale, method.k * scale / sizes, 1)
         change = as_vector(regress(moments(data.features, errors, weights), form.intercept).line, form.intercept)
-        done = ~(jnp.abs(change).max() > jnp.maximum(1e-10 * scale, floor / 4))
-        # Where the changes shrink by a steady ratio near one, a leap goes to the sum of them all (Aitken).
+        done = ~(jnp.abs(change).max() > jnp.maximum(SETTLED * scale, floor / 4))
         ratio = product(change, state.change) / product(state.change, state.change)
-        leaps = (state.step % LEAP_EVERY == LEAP_EVERY - 1) & (ratio > 0) & ~done
-        stride = jnp.where(leaps, 1 / jnp.maximum(jnp.abs(1 - ratio), 1e-4), 1)
-        return Iterate(state.step + 1, state.unknowns + stride * change, scale, lower / 2 + upper / 2, change, done)
+        leaps = (number % LEAP_EVERY == LEAP_EVERY - 1) & (ratio > 0) & ~done
+        stride = jnp.where(leaps, 1 / jnp.maximum(jnp.abs(1 - ratio), 1 / LONGEST_LEAP), 1)
+        return Iterate(state.unknowns + stride * change, scale, lower / 2 + upper / 2, change, done)
 
     start = regress(moments(data.features, data.response, data.roots**2), form.intercept).line
     guess = jnp.abs(data.residuals(start)).sum() / problem.count.astype(problem.y.dtype)
     unknowns = as_vector(start, form.intercept)
-    first = Iterate(jnp.zeros((), int), unknowns, guess, 0.85 * guess, unknowns, status != 0)
-    last = lax.while_loop(lambda state: ~state.done & (state.step < MOST_STEPS), reweight, first)
+    first = Iterate(unknowns, guess, MEDIAN_OVER_MEAN * guess, unknowns, status != 0)
+    last = iterate(lambda state: ~state.done, reweight, first, MOST_REWEIGHTINGS)
     fit = allowing_for_ties(
         MEstimate(Graph.flat(from_vector(last.unknowns, form.intercept)), last.scale, last.done, jnp.asarray(False)),
         problem.keeping(status == 0),
-        data.cloud_of,
-        zero=-data.basis.level / data.basis.y_unit,
-        rounding=256 * data.floor(last.unknowns),
+        partial(Cloud.of, data.basis),
+        zero=data.basis.zero_of_y,
+        rounding=NEXT_TO_EXACT * data.floor(last.unknowns),
         weight=lambda squared: jnp.minimum(method.k / jnp.sqrt(squared), 1),
         thorough=thorough,
     )
     status = jnp.where(fit.settled, status, int(Status.NOT_CONVERGED))
     unknowns = as_vector(Graph.line(fit.flat), form.intercept)
-    unknowns = jnp.where(jnp.abs(unknowns) > 8 * data.floor(unknowns), unknowns, 0)
-    solution = jnp.append(unknowns, fit.scale)
-    if thorough:
-        return _finish(method, data, solution, fit.tied, status)
-    return _finish(method, data, solution, False, jnp.where(fit.tied, RETRY, status))
+    unknowns = jnp.where(jnp.abs(unknowns) > EXACT * data.floor(unknowns), unknowns, 0)
+    if not thorough:
+        status = jnp.where(fit.tied, RETRY, status)
+    return _finish(method, data, jnp.append(unknowns, fit.scale), fit.tied, status, thorough)
 
 
-def _finish(method: Huber, data: Whitened, solution: Array, tied: Array, status: Array) -> Estimate:
+def _finish(
+    method: Huber, data: Whitened, solution: Array, tied: Array, status: Array, thorough: bool = True
+) -> Estimate:
+    """H1 is (1 + p (1 - m) / (n m))² Σψ² / ((n - p) m²) (XᵀX)⁻¹ s², where m is the share of unclipped points."""
     problem, form = data.problem, data.problem.form
     line, scale = from_vector(solution[:-1], form.intercept), solution[-1]
-    exact = scale <= 8 * data.floor(solution)
+    exact = scale <= EXACT * data.floor(solution)
     standard = data.residuals(line) / scale
     central = (jnp.abs(standard) <= method.k) & problem.present
     inside, pulls = sum_each([central.astype(scale.dtype), jnp.clip(standard, -method.k, method.k) ** 2])
@@ -200,12 +184,11 @@ def _finish(method: Huber, data: Whitened, solution: Array, tied: Array, status:
     factor = correction * safe_sqrt(pulls / jnp.maximum(n - form.unknowns, 1)) / share
     errors = regress(moments(data.features, data.response, data.roots**2), form.intercept).errors
     errors = errors.times(jnp.where(exact, 1, factor))
-    if tied is not False:  # H1 takes all points to be equally noisy, which tied ones are not
+    if thorough:  # H1 takes all points to be equally noisy, which tied ones are not
         design = with_constant(data.features, form.intercept) * data.roots[:, None]
         pull_slopes = (central | ~tied).astype(scale.dtype)
         _, covariance = sandwich(problem, design, jnp.clip(standard, -method.k, method.k), pull_slopes)
         errors = choose(tied & ~exact, Errors.from_covariance(covariance, form.intercept), errors)
     scale = jnp.where(exact, 0, scale)
-    return robust_estimate(problem, data.basis, line, errors, scale, status).with_extras(
-        solution=solution, tied=jnp.asarray(tied)
-    )
+    estimate = robust_estimate(problem, data.basis, line, errors, scale, status)
+    return estimate.with_extras(solution=solution, tied=tied)

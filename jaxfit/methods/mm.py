@@ -6,12 +6,19 @@ from functools import partial
 import jax.numpy as jnp
 
 from jaxfit.contract import RETRY, Cost, Errors, Estimate, Form, Method, Output, Problem, Stage, with_shortcut
-from jaxfit.methods.search.least_scale import S_TUNING, closeness, least_scale, refine
+from jaxfit.methods.search.least_scale import S_TUNING, Effort, closeness, least_scale, refine
 from jaxfit.methods.search.normalized import Normalized, check_terms
 from jaxfit.methods.search.rare import exchange_lone_points
-from jaxfit.methods.shared.geometry import Cloud, Graph, blur
+from jaxfit.methods.shared.geometry import SETTLED, Cloud, Graph, blur
 from jaxfit.methods.shared.regression import with_constant
-from jaxfit.methods.shared.residuals import as_vector, from_vector, robust_estimate, robust_outputs, sandwich
+from jaxfit.methods.shared.residuals import (
+    MOST_REWEIGHTINGS,
+    as_vector,
+    from_vector,
+    robust_estimate,
+    robust_outputs,
+    sandwich,
+)
 from jaxfit.methods.shared.tied_scale import MEstimate, allowing_for_ties
 from jaxfit.numerics.floats import Array
 from jaxfit.numerics.implicit import as_root_of
@@ -20,7 +27,13 @@ from jaxfit.status import Status
 
 M_TUNING = 4.685061
 """Gives the bisquare 95% efficiency on normal noise."""
-MOST_STEPS = 2000
+START_SETTLED = 1e-9
+"""The S-estimate gives only the scale and a start, so it needs a digit less than the result."""
+FOR_A_LINE = Effort(samples=256, kept=6, steps=50)
+SAMPLES_PER_TERM, MOST_SAMPLES, KEPT = 512, 4096, 24
+"""With more terms, fewer samples are clean, and their scale has more local minima."""
+FLOATS_PER_POINT, FEWEST_FLOATS = 128, 2**14
+"""Each times the square of the terms."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +55,7 @@ class MM(Method):
 
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
         check_terms("MM", form)
-        return with_shortcut(_solve, Cost(per_point=128 * form.terms**2, per_dataset=2**14 * form.terms**2))
+        return with_shortcut(_solve, Cost(FLOATS_PER_POINT * form.terms**2, FEWEST_FLOATS * form.terms**2))
 
     def outputs(self, form: Form) -> dict[str, Output]:
         return robust_outputs(form, 2 * form.unknowns + 1)
@@ -68,28 +81,29 @@ def _standardised(data: Normalized) -> tuple[Array, Array]:
     """The design and the response, each row times its root weight."""
     problem, cloud = data.problem, data.cloud_of(data.problem)
     roots = problem.root_weights / data.basis.weight_unit
-    return with_constant(cloud.x, problem.form.intercept) * roots[:, None], jnp.where(
-        problem.present, cloud.y, 0
-    ) * roots
+    design, response = with_constant(cloud.x, problem.form.intercept), jnp.where(problem.present, cloud.y, 0)
+    return design * roots[:, None], response * roots
 
 
 def _solve(method: MM, problem: Problem, thorough: bool) -> Estimate:
     data, form = Normalized(problem, thorough=thorough), problem.form
     shape, status = Graph(form.terms, form.intercept), data.status()
-    samples, kept = (256, 6) if form.terms == 1 else (min(512 * form.terms, 4096), 24)
-    start = least_scale(shape, data.sample.keeping(status == 0), problem.key, samples, kept, steps=50)
+    effort = FOR_A_LINE
+    if form.terms > 1:
+        effort = effort._replace(samples=min(SAMPLES_PER_TERM * form.terms, MOST_SAMPLES), kept=KEPT)
+    start = least_scale(shape, data.sample.keeping(status == 0), problem.key, effort)
     if form.terms > 1:
         flat = exchange_lone_points(shape, data.sample, start.flat, partial(_gain, data.sample, start.scale))
         start = start._replace(flat=flat)
     cloud = data.cloud_of(problem)
-    start = refine(shape, cloud, start, MOST_STEPS, 1e-9)
-    final = refine(shape, cloud, start, MOST_STEPS, 1e-10, fixed_reach=M_TUNING)
+    start = refine(shape, cloud, start, MOST_REWEIGHTINGS, START_SETTLED)
+    final = refine(shape, cloud, start, MOST_REWEIGHTINGS, SETTLED, fixed_reach=M_TUNING)
     fit = allowing_for_ties(
         MEstimate(final.flat, start.scale, start.settled & final.settled, jnp.asarray(False)),
         problem.keeping(status == 0),
         data.cloud_of,
-        zero=-data.basis.level / data.basis.y_unit,
-        rounding=data.rounding(final.flat, 8.0),
+        zero=data.basis.zero_of_y,
+        rounding=data.rounding(final.flat),
         weight=lambda squared: closeness(squared, M_TUNING) ** 2,
         thorough=thorough,
     )
@@ -116,8 +130,8 @@ def _finish(data: Normalized, solution: Array, exact: Array, tied: Array, status
     pull, pull_slope = final * near**2, jnp.where(exact, near > 0, near * (5 * near - 4))
     bread, at_held_scale = sandwich(problem, design, pull, pull_slope)
     by_scale = product(bread, product(pull_slope * final, design)) / jnp.where(tied, 1, (loss_slope * start).sum())
-    shared = jnp.outer(by_scale, product(bread, product(pull * loss, design)))
-    covariance = at_held_scale - shared - shared.T + ((loss**2).sum() - n / 4) * jnp.outer(by_scale, by_scale)
+    shared = by_scale[:, None] * product(bread, product(pull * loss, design))
+    covariance = at_held_scale - shared - shared.T + ((loss**2).sum() - n / 4) * (by_scale[:, None] * by_scale)
     # The terms for the scale's own error can make a variance negative in a small sample.
     covariance = jnp.where(tied | ~(jnp.diagonal(covariance) > 0).all(), at_held_scale, covariance)
     errors = Errors.from_covariance(jnp.where(exact, bread, covariance), problem.form.intercept)

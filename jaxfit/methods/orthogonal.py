@@ -6,15 +6,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.contract import Cost, Errors, Estimate, Form, Method, Output, Problem, Stage, first_failure
+from jaxfit.contract import Cost, Errors, Estimate, Form, Method, Output, Problem, Stage
 from jaxfit.methods.shared.basis import Basis, mean_point, rounding_of_x
 from jaxfit.methods.shared.geometry import Cloud, principal_axes, unit
-from jaxfit.methods.shared.regression import explained, residual_deviation
+from jaxfit.methods.shared.regression import check_data, explained, residual_deviation
 from jaxfit.model import Line
 from jaxfit.numerics.floats import epsilon
 from jaxfit.numerics.linalg import inverse_root, semidefinite_root, solve_with_root
 from jaxfit.numerics.sums import largest_size, moments, product
 from jaxfit.status import Status
+
+ROUNDING = 4
+"""In epsilons, the error of an entry of the normal."""
+INDISTINCT = 64
+"""In epsilons. Axes whose spreads are closer, or a plane that is nearer to upright, give slopes of no meaning."""
+NEWTON_STEPS = 2
+"""From axes that are right but for rounding: one for the first derivatives, and one for the second."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +74,7 @@ def orthogonal_estimate(problem: Problem) -> Estimate:
     sums = sums.centred() if form.intercept else sums
     centre = product(axes, jnp.append(sums.y, sums.x)) * form.intercept
     weight, across, coupling, least = sums.weight, sums.xx, sums.xy, sums.yy
-    for _ in range(2):
+    for _ in range(NEWTON_STEPS):
         root = inverse_root(across - least * jnp.eye(form.terms, dtype=size.dtype))
         rotation = -solve_with_root(root, coupling)
         least = (sums.yy + product(rotation, 2 * coupling + product(across, rotation))) / (
@@ -76,18 +83,14 @@ def orthogonal_estimate(problem: Problem) -> Estimate:
     normal = unit(axes[:, 0] + product(axes[:, 1:], rotation))
 
     eps = epsilon(size)
-    vertical = jnp.abs(normal[-1]) <= 4 * eps
+    vertical = jnp.abs(normal[-1]) <= ROUNDING * eps
     normal = normal * jnp.where(jnp.where(vertical, -normal[0], normal[-1]) < 0, -1, 1)
     rise = jnp.where(vertical, 1, normal[-1])
     slopes = -normal[:-1] / rise
     offset = jnp.abs(basis.origin / size).max() * rounding_of_x(form, eps, "x_low" in problem.fields)
-    blur = (4 * eps) ** 2 * jnp.diagonal(across).max() + weight * offset**2
-    distinct = (jnp.diagonal(across) - least > 64 * eps * least + blur).all() & jnp.isfinite(rotation).all()
-    status = first_failure(
-        (problem.count < form.unknowns, Status.TOO_FEW_POINTS),
-        (problem.invalid, Status.INVALID_DATA),
-        (~distinct | (form.terms > 1) & (jnp.abs(normal[-1]) <= 64 * eps), Status.SINGULAR),
-    )
+    blur = (ROUNDING * eps) ** 2 * jnp.diagonal(across).max() + weight * offset**2
+    distinct = (jnp.diagonal(across) - least > INDISTINCT * eps * least + blur).all() & jnp.isfinite(rotation).all()
+    status = check_data(problem, ~distinct | (form.terms > 1) & (jnp.abs(normal[-1]) <= INDISTINCT * eps))
 
     scale = residual_deviation(least, problem.count - form.unknowns)
     inverse = product(root, root.T)
@@ -100,7 +103,7 @@ def orthogonal_estimate(problem: Problem) -> Estimate:
     line = Line(slopes, centre[-1] - product(centre[:-1], slopes))
     estimate = basis.estimate(problem, line, errors, scale=scale, r2=r2, status=status)
 
-    normal = normal.at[-1].set(jnp.where(vertical, normal[-1] - lax.stop_gradient(normal[-1]), normal[-1]))
+    normal = jnp.asarray(normal).at[-1].set(jnp.where(vertical, normal[-1] - lax.stop_gradient(normal[-1]), normal[-1]))
     estimate = estimate._replace(
         coef=jnp.where(vertical, np.inf, estimate.coef),
         intercept=jnp.where(vertical, np.nan, estimate.intercept),

@@ -27,7 +27,7 @@ from jaxfit.methods.search.least_scale import closeness
 from jaxfit.methods.search.normalized import Normalized, check_terms, subsample_size
 from jaxfit.methods.search.rare import exchange_lone_points
 from jaxfit.methods.search.review import reviewed
-from jaxfit.methods.search.threshold import find_threshold
+from jaxfit.methods.search.threshold import LADDER, find_threshold
 from jaxfit.methods.search.widening import at_edge, for_crowded_edge, for_uneven_noise, say_of_edge
 from jaxfit.methods.shared.geometry import Cloud, Flat, Graph, Plane
 from jaxfit.methods.shared.regression import explained, is_determined, is_sound, residual_deviation
@@ -36,6 +36,13 @@ from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array, epsilon
 from jaxfit.numerics.sums import count_of, product
 from jaxfit.status import Status
+
+FEWEST_POINTS = 128
+"""Drawing hypotheses costs about as much as scoring them on this many points."""
+WIDEST = 0.4
+"""A threshold is kept within this power of the range of floats, so that its square is finite and not zero."""
+AT_THRESHOLD = 64
+"""A point this many roundings beyond the threshold was exactly at it, and stays in."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +80,8 @@ class Ransac(Method):
         if self.distance == "orthogonal":
             Orthogonal().stages(form, n)
         scored = consensus.ROUND * form.terms**2
-        cost = Cost(per_point=scored if self.threshold is not None else 4 * scored, per_dataset=128 * scored)
-        stages = with_shortcut(_solve, cost)
+        thresholds = len(LADDER) if self.threshold is None else 1
+        stages = with_shortcut(_solve, Cost(per_point=thresholds * scored, per_dataset=FEWEST_POINTS * scored))
         return stages if self.threshold is None or n > subsample_size(form) else stages[1:]
 
     def outputs(self, form: Form) -> dict[str, Output]:
@@ -118,7 +125,9 @@ def _solve(method: Ransac, problem: Problem, thorough: bool) -> Estimate:
         wanted, unusual = wanted_for(flat, threshold), unusual | found.doubtful & (status == 0)
     else:
         threshold = method.threshold / data.basis.y_unit
-        threshold = jnp.clip(threshold, *(float(jnp.finfo(threshold.dtype).max) ** power for power in (-0.4, 0.4)))
+        threshold = jnp.clip(
+            threshold, *(float(jnp.finfo(threshold.dtype).max) ** power for power in (-WIDEST, WIDEST))
+        )
         best, _, _, wanted = consensus.search(
             shape, sample, problem.key, threshold[None], lambda best: wanted_for(take(best, 0), threshold), most
         )
@@ -127,7 +136,7 @@ def _solve(method: Ransac, problem: Problem, thorough: bool) -> Estimate:
     def points_of(cloud: Cloud) -> Cloud:
         return cloud if fill is None else cloud.keeping(cloud.y != fill)
 
-    reach = threshold * (1 + 64 * epsilon(threshold))  # a point exactly at the threshold stays in
+    reach = threshold * (1 + AT_THRESHOLD * epsilon(threshold))
     flat = consensus.settle(shape, lambda: points_of(sample), flat, reach)
     if isinstance(shape, Graph) and form.terms > 1:
         flat = exchange_lone_points(shape, points_of(sample), flat, partial(closeness, reach=reach))
@@ -153,7 +162,7 @@ def _solve(method: Ransac, problem: Problem, thorough: bool) -> Estimate:
         n_obs=problem.count,
         per_point={"inliers": inliers},
     )
-    threshold = threshold * data.basis.y_unit if method.threshold is None else method.threshold
+    threshold = threshold * data.basis.y_unit if method.threshold is None else jnp.asarray(method.threshold)
     return estimate.with_extras(n_fitted=fitted, threshold=threshold, widening=widening)
 
 
@@ -166,9 +175,7 @@ def _vertical_estimate(shape: Graph, data: Normalized, flat: Flat, inliers: Arra
     scale = residual_deviation(fit.rss, sums.n_obs - shape.sample_size)
     errors = fit.errors._replace(tilt=fit.errors.tilt - product(shift, fit.errors.root))
     errors = errors.times(basis.noise_level(problem, scale))
-    sound = is_determined(jnp.diagonal(sums.xx), fit.errors.root) & is_sound(
-        line, errors, scale, sums.n_obs > shape.sample_size
-    )
-    status = first_failure((~sound, Status.NO_CONSENSUS))
+    sound = is_sound(line, errors, scale, sums.n_obs > shape.sample_size)
+    status = first_failure((~(is_determined(jnp.diagonal(sums.xx), fit.errors.root) & sound), Status.NO_CONSENSUS))
     estimate = basis.estimate(problem, line, errors, scale=scale, r2=explained(fit.rss, fit.tss), status=status)
     return estimate._replace(n_obs=sums.n_obs.astype(int))

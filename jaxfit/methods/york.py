@@ -12,6 +12,7 @@ from jaxfit.contract import Cost, Estimate, Form, Method, Output, Problem, Stage
 from jaxfit.methods.shared.basis import Basis, mean_point
 from jaxfit.methods.shared.regression import explained, is_sound, regress, residual_deviation
 from jaxfit.model import Line
+from jaxfit.numerics.control import iterate
 from jaxfit.numerics.floats import Array, epsilon, pin, power_of_two_above
 from jaxfit.numerics.implicit import as_root_of
 from jaxfit.numerics.sums import moments, sum_each
@@ -22,6 +23,13 @@ _QUADRANT = np.r_[_NEAR_AXIS, (np.arange(9) + 0.5) * np.pi / 18, np.pi / 2 - _NE
 ANGLES = np.r_[-_QUADRANT[::-1], _QUADRANT]
 """Where chi² is scanned for its minima: most finely near the axes, where thin error ellipses put narrow ones."""
 MINIMA = 3
+"""So many of the scan's dips are followed, as the lowest there need not end lowest."""
+MOST_STEPS, BOLD_STEPS = 100, 10
+"""After the bold ones, every other step is a bisection."""
+NEAR_LEVEL = 0.01
+"""A smaller angle is found to the same absolute precision as this one."""
+MISSED = 1.01
+"""A result whose chi² is more times the scan's least is not the minimum."""
 
 
 @dataclass(frozen=True)
@@ -127,15 +135,11 @@ class Ellipses:
         errors = regress(moments(adjusted[:, None], self.y, w), form.intercept).errors.times(self.error_unit)
 
         sx, sy = fields["sigma_x"], fields["sigma"]
-        usable = (
-            problem.finite
-            & (jnp.minimum(sx, sy) >= 0)
-            & (jnp.maximum(sx, sy) > 0)
-            & (jnp.abs(fields["correlation"]) < 1)
-        )
+        usable = problem.finite & (jnp.minimum(sx, sy) >= 0) & (jnp.maximum(sx, sy) > 0)
+        usable &= jnp.abs(fields["correlation"]) < 1
         status = first_failure(
             (problem.count < form.unknowns, Status.TOO_FEW_POINTS),
-            ((problem.present & ~usable).any(), Status.INVALID_DATA),
+            (jnp.any(problem.present & ~usable), Status.INVALID_DATA),
             (self.basis.whitened(self.plain)[1] | ~is_sound(line, errors, chi2, np.True_), Status.SINGULAR),
         )
         scale = residual_deviation(chi2, problem.count - form.unknowns) / self.error_unit
@@ -153,6 +157,15 @@ class Bracket(NamedTuple):
     steps_left: Array
 
 
+class Minimum(NamedTuple):
+    """The lowest so far."""
+
+    dips: Array
+    """The scan's chi² at the dips that are still to be tried; infinite elsewhere."""
+    chi2: Array
+    angle: Array
+
+
 def _solve(method: York, problem: Problem) -> Estimate:
     points, dtype = Ellipses(problem), problem.y.dtype
     scan = jax.vmap(points.chi2)(np.cos(ANGLES).astype(dtype), np.sin(ANGLES).astype(dtype))
@@ -164,26 +177,27 @@ def _solve(method: York, problem: Problem) -> Estimate:
         chi2, slope = points.profile(*_turn(b.angle))
         low, high = jnp.where(slope < 0, b.angle, b.low), jnp.where(slope < 0, b.high, b.angle)
         step = -slope * (b.angle - b.previous) / (slope - b.previous_slope)
-        close = (jnp.abs(step) <= 16 * epsilon(step) * (jnp.abs(b.angle) + 0.01)) | (slope == 0) | (slope != slope)
-        inside = (b.angle + step > low) & (b.angle + step < high) & ((b.steps_left > 90) | (b.steps_left % 2 == 0))
-        angle = jnp.where(close, b.angle, jnp.where(inside, b.angle + step, (low + high) / 2))
-        return Bracket(
-            low, high, angle, b.angle, slope, chi2, jnp.where(close | (angle == b.angle), 0, b.steps_left - 1)
+        close = (
+            (jnp.abs(step) <= 16 * epsilon(step) * (jnp.abs(b.angle) + NEAR_LEVEL)) | (slope == 0) | (slope != slope)
         )
+        bold = (b.steps_left > MOST_STEPS - BOLD_STEPS) | (b.steps_left % 2 == 0)
+        inside = (b.angle + step > low) & (b.angle + step < high) & bold
+        angle = jnp.where(close, b.angle, jnp.where(inside, b.angle + step, (low + high) / 2))
+        steps_left = jnp.where(close | (angle == b.angle), 0, b.steps_left - 1)
+        return Bracket(low, high, angle, b.angle, slope, chi2, steps_left)
 
-    def try_next(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        tried, dips, best, angle = state
-        i, unknown = jnp.argmin(dips), jnp.full((), np.nan, dtype)
-        first = Bracket(around[i], around[i + 2], around[i + 1], unknown, unknown, best, jnp.full((), 100, int))
+    def try_next(number: Array, best: Minimum) -> Minimum:
+        i, unknown, steps = jnp.argmin(best.dips), jnp.full((), np.nan, dtype), jnp.full((), MOST_STEPS, int)
+        first = Bracket(around[i], around[i + 2], around[i + 1], unknown, unknown, best.chi2, steps)
         found = lax.while_loop(lambda b: b.steps_left > 0, narrow, first)
-        better = (tried == 0) | (found.chi2 < best)
-        dips = jnp.where(jnp.arange(len(dips)) == i, np.inf, dips)
-        return tried + 1, dips, jnp.where(better, found.chi2, best), jnp.where(better, found.angle, angle)
+        better = (number == 0) | (found.chi2 < best.chi2)
+        dips = jnp.where(jnp.arange(len(ANGLES)) == i, np.inf, best.dips)
+        return Minimum(dips, jnp.where(better, found.chi2, best.chi2), jnp.where(better, found.angle, best.angle))
 
-    first = jnp.zeros((), int), dips, jnp.full((), np.inf, dtype), jnp.zeros((), dtype)
-    _, _, chi2, angle = lax.while_loop(lambda s: (s[0] < MINIMA) & jnp.isfinite(s[1].min()), try_next, first)
+    first = Minimum(dips, jnp.full((), np.inf, dtype), jnp.zeros((), dtype))
+    _, chi2, angle = iterate(lambda best: jnp.isfinite(best.dips.min()), try_next, first, MINIMA)
     estimate = points.estimate(angle)
     # The scan's sums cancel, so its minimum is only known to a share of its typical value.
-    missed = chi2 > 1.01 * scan.min() + epsilon(chi2) ** 0.5 * scan[len(scan) // 4]
+    missed = chi2 > MISSED * scan.min() + epsilon(chi2) ** 0.5 * scan[len(scan) // 4]
     status = estimate.status
     return estimate._replace(status=jnp.where((status == 0) & missed, int(Status.NOT_CONVERGED), status))

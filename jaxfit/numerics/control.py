@@ -33,6 +33,20 @@ def only_if(needed: ArrayLike, work: Callable[[Inputs], Tree], inputs: Inputs, o
     return lax.while_loop(lambda task: task.pending, once, _Task(needed, otherwise)).result
 
 
+class _Counted(NamedTuple, Generic[Tree]):
+    number: Array
+    state: Tree
+
+
+def iterate(goes_on: Callable[[Tree], Array], step: Callable[[Array, Tree], Tree], first: Tree, most: int) -> Tree:
+    """`lax.while_loop` for at most so many steps. `step` is also given its number, from zero."""
+    return lax.while_loop(
+        lambda turn: goes_on(turn.state) & (turn.number < most),
+        lambda turn: _Counted(turn.number + 1, step(turn.number, turn.state)),
+        _Counted(jnp.zeros((), int), first),
+    ).state
+
+
 def repeat(begin: ArrayLike, end: ArrayLike, step: Callable[[Tree], Tree], state: Tree, unroll: int) -> Tree:
     """`step`, once for each count from `begin` to `end`, which may be traced. A turn of the loop takes `unroll`."""
     if unroll > 1:

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxfit.numerics import tuning
@@ -60,6 +61,11 @@ def inverse_root(matrix: Array) -> Array:
 def _inverse_root_by_lapack(matrix: Array) -> Array:
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     return lax.linalg.triangular_solve(lax.linalg.cholesky(matrix), identity, left_side=True, lower=True).T
+
+
+def general_position(size: int) -> np.ndarray:
+    """A fixed vector that lies in no subspace that data is likely to span."""
+    return np.cos(np.arange(1, size + 1) ** 1.5)
 
 
 def solve_with_root(root: Array, right: Array) -> Array:

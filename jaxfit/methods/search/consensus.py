@@ -10,15 +10,19 @@ import numpy as np
 from jax import lax
 
 from jaxfit.methods.search.rare import nonsingular_sample
-from jaxfit.methods.shared.geometry import Cloud, Flat, Plane, blur, movement
+from jaxfit.methods.shared.geometry import SETTLED, Cloud, Flat, Plane, Refit, blur
 from jaxfit.methods.shared.sampling import minimal_samples
-from jaxfit.numerics.control import choose, only_if, take
+from jaxfit.numerics.control import choose, iterate, only_if, take
 from jaxfit.numerics.floats import Array, epsilon
 from jaxfit.numerics.sums import count_of, sum_each
 
 ROUND = 32
 """Hypotheses scored at once, between checks of the stopping rule."""
 MOST_REFITS = 100
+SURROUND = 0.7
+"""An even cloud's gain in a band follows from that in a wider one. This share of it is held against a hypothesis."""
+TIE = 1024
+"""Costs this many roundings apart are equal. The first of them wins, so that rounding does not choose."""
 
 
 def hypotheses(shape: Plane, cloud: Cloud, key: Array, numbers: Array) -> Flat:
@@ -41,19 +45,18 @@ def count_within(squared: Array, threshold: Array) -> Array:
     return sum_each([(squared <= threshold**2).astype(squared.dtype)])[0]
 
 
-def needed(shape: Plane, inliers: Array, points: Array, confidence: Array) -> Array:
-    """How many samples make one of inliers alone this likely."""
+def needed(shape: Plane, inliers: Array, points: Array, confidence: float) -> Array:
+    """How many samples make one of inliers alone this likely: log(1 - confidence) / log(1 - P(clean))."""
     taken = jnp.arange(shape.sample_size, dtype=inliers.dtype)
     clean = jnp.clip((inliers - taken) / (points.astype(inliers.dtype) - taken), 0, 1).prod()
     return jnp.where(clean >= 1, 1, jnp.where(clean > 0, jnp.log1p(-confidence) / jnp.log1p(-clean), np.inf))
 
 
-def surprise(inside: Array, points: Array, chance: Array) -> Array:
+def surprise(inside: Array, points: Array, chance: Array | float) -> Array:
     """Minus the log of (Chernoff's bound on) the probability that so many of the points are inside by chance."""
     share = jnp.clip(inside / points, chance, 1)
-    divergence = jax.scipy.special.xlogy(share, share / chance) + jax.scipy.special.xlogy(
-        1 - share, (1 - share) / (1 - chance)
-    )
+    xlogy = jax.scipy.special.xlogy
+    divergence = xlogy(share, share / chance) + xlogy(1 - share, (1 - share) / (1 - chance))
     return jnp.where((chance < 1) & (points > 0), points * divergence, 0)
 
 
@@ -80,7 +83,7 @@ def search(
     a slice of a dense cloud.
     """
     limits = thresholds**2
-    surround = 0.7 * (thresholds[1:] / thresholds[:-1]) ** (2 + shape.codimension)
+    surround = SURROUND * (thresholds[1:] / thresholds[:-1]) ** (2 + shape.codimension)
 
     def costs_of(flat: Flat) -> Array:
         squared = shape.squared_distances(cloud, flat)
@@ -94,9 +97,8 @@ def search(
         flats = hypotheses(shape, cloud, key, numbers)
         costs = jnp.where(numbers < most, jax.vmap(costs_of, out_axes=1)(flats), np.inf)
         lowest = costs.min(axis=1)
-        # The first of those that tie, so that rounding does not choose between them.
-        winners = jnp.argmax(costs <= (lowest + 1024 * epsilon(costs) * jnp.abs(lowest))[:, None], axis=1)
-        better = lowest + 1024 * epsilon(costs) * jnp.abs(lowest) < state.costs
+        tied = lowest + TIE * epsilon(costs) * jnp.abs(lowest)
+        winners, better = jnp.argmax(costs <= tied[:, None], axis=1), tied < state.costs
         best = choose(better[:, None], take(flats, winners), state.best)
         return Search(best, jnp.where(better, lowest, state.costs), state.drawn + ROUND, wanted(best))
 
@@ -110,13 +112,9 @@ def search(
 def settle(shape: Plane, cloud: Callable[[], Cloud], flat: Flat, threshold: Array) -> Flat:
     """Refit on the inliers until they no longer change, which leaves the shape where it is."""
 
-    def refit(state: tuple[Array, Flat, Array]) -> tuple[Array, Flat, Array]:
-        step, flat, _ = state
+    def refit(_: Array, last: Refit) -> Refit:
         points = cloud()
-        after = shape.refit(points, flat, shape.squared_distances(points, flat) <= threshold**2)
-        moved = movement(flat, after)
-        usable = jnp.isfinite(moved)
-        return step + 1, choose(usable, after, flat), usable & (moved > 1e-10 * threshold + blur(flat))
+        flat, moved = shape.step(points, last.flat, shape.squared_distances(points, last.flat) <= threshold**2)
+        return Refit(flat, jnp.isfinite(moved) & (moved > SETTLED * threshold + blur(last.flat)))
 
-    first = jnp.zeros((), int), flat, jnp.isfinite(flat.vector).all()
-    return lax.while_loop(lambda state: state[2] & (state[0] < MOST_REFITS), refit, first)[1]
+    return iterate(lambda last: last.goes_on, refit, Refit(flat, jnp.isfinite(flat.vector).all()), MOST_REFITS).flat

@@ -24,6 +24,8 @@ CONVINCING = 4.0
 """By how much the log likelihood must beat that of even noise."""
 SMALL, SMALL_SHARE = 0.1, 0.08
 """This share of normal noise lies within this many deviations of zero."""
+EXCESS, CHANCE = 1.25, 3
+"""More than this multiple of that share, and this many standard errors, is a thin line that the fan hides."""
 FEWEST_MEMBERS = 2 / 3
 """With more outliers, the medians below measure them and not the noise."""
 QUIETEST = 0.02
@@ -53,7 +55,7 @@ def may_be_fan(shape: Plane, data: Normalized, cloud: Cloud, flat: Flat, reach: 
         r2 = m.xy[0] * jnp.abs(m.xy[0]) / (m.xx[0, 0] * m.yy)
         return (m.weight >= FEWEST_POINTS) & ((r2 > HINT_R2) | (m.weight * r2 > HINT_CHI2))
 
-    return jax.vmap(rises_with)(jnp.stack(_signals(shape, data, cloud, flat))).any()
+    return jnp.any(jax.vmap(rises_with)(jnp.stack(_signals(shape, data, cloud, flat))))
 
 
 def fan_threshold(shape: Plane, data: Normalized, cloud: Cloud, flat: Flat, threshold: Array) -> Array:
@@ -85,11 +87,10 @@ def _model(shape: Plane, cloud: Cloud, flat: Flat, profile: Array) -> _Model:
     terms = losses, jnp.where(quiet, even_losses - losses, 0), members, members * standard**2, standard < SMALL
     loss, quiet_gain, count, squares, small = sum_each([jnp.nan_to_num(term.astype(sizes.dtype)) for term in terms])
     expected = SMALL_SHARE * count
-    hides_line = small > 1.25 * expected + 3 * jnp.sqrt(expected) + shape.sample_size
+    hides_line = small > EXCESS * expected + CHANCE * jnp.sqrt(expected) + shape.sample_size
     loudest = jnp.where(members, deviations, 0).max() * jnp.sqrt(squares / count)
-    return _Model(
-        -loss, loudest, jnp.isfinite(loudest) & (quiet_gain > 0) & ~hides_line & (count > FEWEST_MEMBERS * cloud.size)
-    )
+    plausible = jnp.isfinite(loudest) & (quiet_gain > 0) & ~hides_line & (count > FEWEST_MEMBERS * cloud.size)
+    return _Model(-loss, loudest, plausible)
 
 
 def _deviations(sizes: Array, profile: Array) -> Array:

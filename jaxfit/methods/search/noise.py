@@ -4,16 +4,21 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxfit.methods.search.consensus import count_within
-from jaxfit.methods.shared.geometry import Cloud, Flat, Plane, movement
-from jaxfit.numerics.control import choose
+from jaxfit.methods.shared.geometry import Cloud, Flat, Plane
+from jaxfit.numerics.control import iterate
 from jaxfit.numerics.floats import Array
 from jaxfit.numerics.sums import sum_each
 
 WINDOW = 10
 """The background is measured out to this many deviations."""
+CORE = 2.5
+"""A band of this many deviations holds 99% of normal noise. No threshold is under this many floors."""
+NARROWEST, WIDEST = 2.75, 3.5
+"""The range of the threshold, in deviations."""
+CLOSE_ENOUGH, MOST_STEPS = 0.01, 24
+"""The fit only sets a threshold, so it may end when it changes by this share of the deviation."""
 
 
 class Structure(NamedTuple):
@@ -40,6 +45,11 @@ class Found(NamedTuple):
         return Found(Structure(Flat(vector, vector), number, number, number), number, number > 0)
 
 
+class _Mixture(NamedTuple):
+    structure: Structure
+    goes_on: Array
+
+
 def _ball(shape: Plane, radius: Array) -> Array:
     return 2 * radius if shape.codimension == 1 else np.pi * radius**2
 
@@ -51,11 +61,11 @@ def _peak(shape: Plane, structure: Structure, floor: Array) -> Array:
 def fit_noise(shape: Plane, cloud: Cloud, flat: Flat, deviation: Array, floor: Array) -> Structure:
     """Expectation-maximisation from a rough shape and deviation. Weights never assume noise under `floor`."""
     deviation, squared = jnp.maximum(deviation, floor), shape.squared_distances(cloud, flat)
-    core, window = count_within(squared, 2.5 * deviation), count_within(squared, WINDOW * deviation)
+    core, window = count_within(squared, CORE * deviation), count_within(squared, WINDOW * deviation)
     start = Structure(flat, deviation, core, (window - core + 0.5) / _ball(shape, WINDOW * deviation))
 
-    def step(state: tuple[Array, Structure, Array]) -> tuple[Array, Structure, Array]:
-        number, old, _ = state
+    def step(_: Array, last: _Mixture) -> _Mixture:
+        old = last.structure
         deviation, squared = jnp.maximum(old.deviation, floor), shape.squared_distances(cloud, old.flat)
         near = squared <= (WINDOW * deviation) ** 2
         squared = jnp.where(near, squared, 0)
@@ -63,20 +73,18 @@ def fit_noise(shape: Plane, cloud: Cloud, flat: Flat, deviation: Array, floor: A
         density = _peak(shape, old, floor) * jnp.maximum(1 - squared * (1 / (64 * deviation**2)), 0) ** 32
         shares = jnp.where(near, density / (density + old.background), 0)
         size, squares, window = sum_each([shares, shares * squared, near.astype(shares.dtype)])
-        after = shape.refit(cloud, old.flat, shares)
-        moved = movement(old.flat, after)
+        flat, moved = shape.step(cloud, old.flat, shares)
         spread = jnp.sqrt(squares / (shape.codimension * jnp.maximum(size - shape.sample_size, 0.5)))
         background = (window - size + 0.05) / _ball(shape, WINDOW * deviation)
-        new = Structure(choose(jnp.isfinite(moved), after, old.flat), spread, size, background)
-        return number + 1, new, moved + jnp.abs(jnp.maximum(spread, floor) - deviation) > 0.01 * deviation
+        change = moved + jnp.abs(jnp.maximum(spread, floor) - deviation)
+        return _Mixture(Structure(flat, spread, size, background), change > CLOSE_ENOUGH * deviation)
 
-    first = jnp.zeros((), int), start, core > 0
-    return lax.while_loop(lambda state: state[2] & (state[0] < 24), step, first)[1]
+    return iterate(lambda last: last.goes_on, step, _Mixture(start, core > 0), MOST_STEPS).structure
 
 
 def threshold_of(shape: Plane, structure: Structure, floor: Array) -> Array:
-    """Where a point becomes likelier an outlier, kept to 2.75 to 3.5 deviations, and more if those are uncertain."""
+    """Where a point becomes likelier an outlier, kept in its range, and wider if the deviation is uncertain."""
     even_odds = jnp.sqrt(2 * jnp.log(jnp.maximum(_peak(shape, structure, floor) / structure.background, 1)))
     doubt = 1 + 4 / jnp.maximum(structure.size - shape.sample_size, 2)
-    deviations = jnp.clip(even_odds, 2.75, 3.5) * doubt + (shape.codimension - 1) / 2
-    return jnp.maximum(deviations * structure.deviation, 2.5 * floor)
+    deviations = jnp.clip(even_odds, NARROWEST, WIDEST) * doubt + (shape.codimension - 1) / 2
+    return jnp.maximum(deviations * structure.deviation, CORE * floor)

@@ -1,21 +1,28 @@
 """A dataset in coordinates that outliers cannot distort, with a sample of it for scoring hypotheses."""
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from jaxfit.contract import Form, Problem, first_failure
+from jaxfit.contract import Form, Problem
 from jaxfit.methods.search.rare import is_thin, sample_by_leverage
-from jaxfit.methods.shared.basis import Basis, weight_unit
+from jaxfit.methods.shared.basis import Basis, weight_unit, y_nearest_zero
 from jaxfit.methods.shared.geometry import Cloud, Flat, blur
+from jaxfit.methods.shared.regression import check_data
 from jaxfit.methods.shared.sampling import subsample
 from jaxfit.numerics.control import only_if
 from jaxfit.numerics.floats import Array, epsilon, power_of_two_above
 from jaxfit.numerics.selection import median_of_few
 from jaxfit.numerics.sums import product
-from jaxfit.status import Status
 
 MOST_TERMS = 100
+SMALLEST_SAMPLE, POINTS_PER_TERM = 1024, 64
+"""Hypotheses are scored on this many points, which tell a good one from a bad one. Only refits need the rest."""
+FARTHEST = 0.3
+"""Coordinates are clipped at this power of the largest float, so that sums of their products stay finite."""
+NEAR = 0.33
+"""Within epsilon to the minus this, the squares of a far point leave the rest a third of their digits."""
+USUAL_REACH = 8.0
+"""The units come from medians, so the features of most points are under this."""
 
 
 def check_terms(name: str, form: Form) -> None:
@@ -27,7 +34,7 @@ def check_terms(name: str, form: Form) -> None:
 
 
 def subsample_size(form: Form) -> int:
-    return max(1024, 64 * form.terms)
+    return max(SMALLEST_SAMPLE, POINTS_PER_TERM * form.terms)
 
 
 class Normalized:
@@ -47,9 +54,7 @@ class Normalized:
         self._sample = sample
         count, centred = sample.count, problem.form.intercept
         origin = median_of_few(sample.x, count) * centred
-        # The y nearest zero: unlike a median, not even a majority of outliers can make subtracting it lose digits.
-        nearest = sample.y[jnp.argmin(jnp.where(sample.present, jnp.abs(sample.y), np.inf))]
-        level = (median_of_few(sample.y, count) if isotropic else nearest) * centred
+        level = (median_of_few(sample.y, count) if isotropic else y_nearest_zero(sample)) * centred
         offsets = jnp.abs(jnp.concatenate([sample.x_from(origin), sample.y_from(level)[:, None]], axis=1))
         typical = median_of_few(offsets, count)
         spans = jnp.where(typical > 0, typical, offsets.max(axis=0))
@@ -60,13 +65,10 @@ class Normalized:
 
     def cloud_of(self, problem: Problem) -> Cloud:
         """Computed anew where it is used, since storing a long dataset costs more than recomputing it."""
-        basis, far = self.basis, float(jnp.finfo(problem.y.dtype).max) ** 0.3
-        y = jnp.where(problem.present, jnp.clip(basis.response(problem), -far, far), np.nan)
-        return Cloud(
-            jnp.clip(basis.features(problem), -far, far), y, basis.weights(problem) if problem.form.weighting else None
-        )
+        far = float(jnp.finfo(problem.y.dtype).max) ** FARTHEST
+        return Cloud.of(self.basis, problem, lambda values: jnp.clip(values, -far, far))
 
-    def rounding(self, flat: Flat, reach: Array) -> Array:
+    def rounding(self, flat: Flat, reach: Array | float = USUAL_REACH) -> Array:
         """The residual that rounding alone gives exact points whose features lie within `reach` of zero."""
         fields, basis = self.problem.fields, self.basis
         x = jnp.abs(basis.origin / basis.x_unit) * ("x_low" not in fields) * self.problem.form.degree
@@ -78,15 +80,11 @@ class Normalized:
 
     def status(self) -> Array:
         """What is wrong with the data before any search."""
-        problem, form = self.problem, self.problem.form
+        singular: Array
         if self._isotropic:
             singular = ~((jnp.abs(self.sample.x) > 0).any() | (jnp.abs(self.sample.y) > 0).any())
         else:  # far points would hide the spread of the rest
             offsets = jnp.abs(self._sample.x_from(self.basis.origin) / self.basis.x_unit)
-            near = (offsets < epsilon(offsets) ** -0.33).all(axis=1)
+            near = (offsets < epsilon(offsets) ** -NEAR).all(axis=1)
             singular = self.basis.whitened(self._sample.keeping(near))[1]
-        return first_failure(
-            (problem.count < form.unknowns, Status.TOO_FEW_POINTS),
-            (problem.invalid, Status.INVALID_DATA),
-            (singular, Status.SINGULAR),
-        )
+        return check_data(self.problem, singular)

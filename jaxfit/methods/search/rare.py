@@ -1,7 +1,6 @@
 """Features that few points have, such as the small levels of a category. Random samples miss those points."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +9,22 @@ from jax import lax
 
 from jaxfit.contract import Problem
 from jaxfit.methods.shared.basis import Basis, mean_point
-from jaxfit.methods.shared.geometry import Cloud, Flat, Graph, along, unit
+from jaxfit.methods.shared.geometry import Cloud, Flat, Graph, Refit, along, unit
 from jaxfit.methods.shared.leverage import DECISIVE, SMALL_LEVEL, hat_root, leverages
 from jaxfit.methods.shared.sampling import subsample, uniform
-from jaxfit.numerics.control import choose
+from jaxfit.numerics.control import choose, iterate
 from jaxfit.numerics.floats import Array, epsilon
+from jaxfit.numerics.linalg import general_position
 from jaxfit.numerics.sums import product, reduce_each, total
 
 MOST_CANDIDATES = 256
+"""Each is scored on every point, so only those most like the lone point are tried."""
+LEAST_GAIN = 0.25
+"""In points. An exchange of one lone point for another gains nothing but rounding."""
+FILLED = 0.9
+"""The share of a sample that is drawn on average. The rest is left for chance."""
+PLACE_BITS, PRIORITY_BITS = 14, 17
+"""They fill a positive int32. The largest subsample has fewer places."""
 
 
 def is_thin(sample: Problem) -> Array:
@@ -28,7 +35,7 @@ def is_thin(sample: Problem) -> Array:
 
 def sample_by_leverage(problem: Problem, size: int) -> Problem:
     """Like `subsample`, but it holds about `SMALL_LEVEL` of the points that have any rare feature, or all of them."""
-    even_share = (0.9 * size - SMALL_LEVEL * problem.form.unknowns) / problem.count  # a tenth is left for chance
+    even_share = (FILLED * size - SMALL_LEVEL * problem.form.unknowns) / problem.count
     draws = uniform(~problem.key, jnp.cumsum(problem.present, dtype=np.int32))
     return subsample(problem.keeping(draws < even_share + SMALL_LEVEL * _leverages(problem)), size)
 
@@ -43,11 +50,12 @@ def nonsingular_sample(design: Array, present: Array, key: Array, number: Array,
     n, columns = design.shape
     places = jnp.arange(n, dtype=np.int32)
     # With the place in the low bits, the largest priority names its row.
-    priorities = (uniform(key + number.astype(np.uint32), places) * 2**17).astype(np.int32) << 14 | places
-    general = np.cos(np.arange(1, columns + 1) ** 1.5).astype(design.dtype)
+    draws = uniform(key + number.astype(np.uint32), places)
+    priorities = (draws * 2**PRIORITY_BITS).astype(np.int32) << PLACE_BITS | places
+    general = general_position(columns).astype(design.dtype)
     rounding = jnp.where(present, epsilon(design) ** 0.5 * jnp.abs(design).max(axis=1), np.inf)
 
-    def add_row(span: Array, slot: Array) -> tuple[Array, Array]:
+    def add_row(span: jax.Array, slot: Array) -> tuple[jax.Array, Array]:
         def beyond_span(vector: Array) -> Array:
             for _ in range(2):  # once leaves too much rounding
                 vector = unit(vector - product(product(span, vector), span))
@@ -55,16 +63,10 @@ def nonsingular_sample(design: Array, present: Array, key: Array, number: Array,
 
         raises_rank = jnp.abs(product(design, beyond_span(general))) > rounding
         (first,) = reduce_each([jnp.where(raises_rank, priorities, 0)], [0], [lax.max])
-        row = first & (2**14 - 1)
+        row = first & (2**PLACE_BITS - 1)
         return span.at[slot].set(beyond_span(design[row])), row
 
     return lax.scan(add_row, jnp.zeros((size, columns), design.dtype), jnp.arange(size))[1]
-
-
-class _Exchange(NamedTuple):
-    step: Array
-    flat: Flat
-    improved: Array
 
 
 def exchange_lone_points(shape: Graph, cloud: Cloud, flat: Flat, gain: Callable[[Array], Array]) -> Flat:
@@ -81,7 +83,7 @@ def exchange_lone_points(shape: Graph, cloud: Cloud, flat: Flat, gain: Callable[
         root = hat_root(cloud.x, inliers, shape.intercept)
         return residuals, inliers, root
 
-    def exchange(state: _Exchange) -> _Exchange:
+    def exchange(_: Array, state: Refit) -> Refit:
         residuals, inliers, root = examine(state.flat)
         reach = (root**2).sum(axis=1)
 
@@ -90,15 +92,14 @@ def exchange_lone_points(shape: Graph, cloud: Cloud, flat: Flat, gain: Callable[
             return residuals - product(root, root[point]) * (residuals[point] / reach[point])
 
         candidates = present & ~inliers & (reach > 0.5)  # those that share the lone point's level
-        _, points = lax.top_k(jnp.where(candidates, reach, 0).astype(np.float32), min(len(reach), MOST_CANDIDATES))
+        points = lax.top_k(jnp.where(candidates, reach, 0).astype(np.float32), min(len(reach), MOST_CANDIDATES))[1]
         scores = jnp.where(candidates[points], jax.vmap(lambda point: total(gain(moved_to(point) ** 2)))(points), 0)
         agreeing = gain(moved_to(points[jnp.argmax(scores)]) ** 2) > 0
         after = shape.refit(cloud, state.flat, agreeing)
-        improved = total(gain(along(cloud, after) ** 2)) > total(gain(residuals**2)) + 0.25
+        improved = total(gain(along(cloud, after) ** 2)) > total(gain(residuals**2)) + LEAST_GAIN
         improved &= candidates.any()
-        return _Exchange(state.step + 1, choose(improved, after, state.flat), improved)
+        return Refit(choose(improved, after, state.flat), improved)
 
     _, inliers, root = examine(flat)
-    lone = (inliers & ((root**2).sum(axis=1) > DECISIVE)).any()
-    first = _Exchange(jnp.zeros((), int), flat, lone)
-    return lax.while_loop(lambda state: state.improved & (state.step < shape.sample_size), exchange, first).flat
+    lone = jnp.any(inliers & ((root**2).sum(axis=1) > DECISIVE))
+    return iterate(lambda state: state.goes_on, exchange, Refit(flat, lone), shape.sample_size).flat

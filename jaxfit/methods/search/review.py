@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.methods.search.noise import Found
+from jaxfit.methods.search.noise import CORE, Found
 from jaxfit.methods.search.normalized import Normalized
 from jaxfit.methods.search.spreading import after_ties, signs_of_ties, spread_ties
 from jaxfit.methods.search.threshold import SMALLEST_BAND
@@ -23,6 +23,10 @@ NEXT_TO_EXACT = 1e-8
 """A deviation this small, in normalized units, may be owed to ties."""
 FEWEST_POINTS = 8
 """Fewer make no line beside a blob."""
+CENTRES = 5
+"""So many members are tried as the centre of a blob."""
+COMPACT, LEVEL = 4, 1.2
+"""A blob's extent along x goes this many times into the range, and over it the line rises by fewer deviations."""
 
 
 class _Review(NamedTuple):
@@ -45,12 +49,14 @@ def reviewed(
 
     Unless `thorough`, a line that may be owed to ties is only marked as doubtful.
     """
+    no: Array
+    no_fill: Array
     no, no_fill = jnp.asarray(False), jnp.full((), np.nan, cloud.y.dtype)
 
     def attempt(state: _Review) -> _Review:
         """A loop, so that the search compiles once."""
         found = search(state.cloud)
-        exact = found.structure.deviation <= data.rounding(found.structure.flat, 8.0) + NEXT_TO_EXACT
+        exact = found.structure.deviation <= data.rounding(found.structure.flat) + NEXT_TO_EXACT
         searched = state.cloud, found
         tied, spread, lattice = only_if(
             exact & ~state.spread, lambda two: review_ties(*two), searched, (no, state.cloud, state.lattice)
@@ -85,7 +91,7 @@ def _may_be_blob(shape: Plane, cloud: Cloud, found: Found) -> Array:
     """A cheap first test: whether half the members lie where the line rises by less than its threshold."""
     members = found.members(shape, cloud)
     rise = cloud.x[:, 0] * found.structure.flat.vector[0]
-    starts = jnp.arange(5) * cloud.size // 5
+    starts = jnp.arange(CENTRES) * cloud.size // CENTRES
     centres = rise[jnp.argmax(members & (jnp.arange(len(rise)) >= starts[:, None]), axis=1)]
     crowd = (members & (jnp.abs(rise - centres[:, None]) <= found.threshold / 2)).sum(axis=1).max()
     return 2 * crowd >= members.sum()
@@ -97,13 +103,13 @@ def _review_blob(shape: Plane, data: Normalized, state: _Review, found: Found) -
     x, members = jnp.where(cloud.y == cloud.y, cloud.x[:, 0], np.nan), found.members(shape, cloud)
     from_centre = jnp.abs(x - median(jnp.where(members, x, np.nan)))
     extent = median(jnp.where(members, from_centre, np.nan)) / NORMAL_MAD
-    deviation += data.rounding(flat, 8.0)
+    deviation += data.rounding(flat)
     precision = jnp.sqrt(size) * extent / deviation + jnp.finfo(size.dtype).tiny
 
-    others = (x == x) & ~(members & (from_centre <= 2.5 * extent))
+    others = (x == x) & ~(members & (from_centre <= CORE * extent))
     fewest = jnp.maximum(SMALLEST_BAND * data.sample.size, FEWEST_POINTS)
-    compact = 4 * extent < jnp.nanmax(x) - jnp.nanmin(x)
-    is_blob = compact & (jnp.abs(flat.vector[0]) * extent < 1.2 * deviation) & (count_of(others) >= fewest)
+    compact = COMPACT * extent < jnp.nanmax(x) - jnp.nanmin(x)
+    is_blob = compact & (jnp.abs(flat.vector[0]) * extent < LEVEL * deviation) & (count_of(others) >= fewest)
     order = jnp.minimum(positions_by_rank(others), len(x) - 1)
     rest = take(cloud, order).keeping(jnp.arange(len(x)) < count_of(others))
 

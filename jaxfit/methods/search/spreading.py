@@ -11,14 +11,28 @@ from jaxfit.methods.search.normalized import Normalized
 from jaxfit.methods.search.threshold import SMALLEST_BAND
 from jaxfit.methods.shared.geometry import Cloud, Graph, Plane, along
 from jaxfit.methods.shared.sampling import uniform
-from jaxfit.methods.shared.ties import Readings, Ties, find_ties, is_exact, is_repeat, lattice_step, stands_alone
+from jaxfit.methods.shared.ties import (
+    NEXT_VALUE,
+    Readings,
+    Ties,
+    find_ties,
+    is_exact,
+    is_repeat,
+    lattice_step,
+    stands_alone,
+)
 from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array
 from jaxfit.numerics.sums import count_of
 
 FEW_STEPS = 2.5
 """A threshold under this many steps of the readings holds only a few values."""
-FEWEST_IN_TAIL = 8
+FEWEST_IN_TAIL, RARER = 8, 3
+"""A tail is at least so many readings beside the band, of values this many times rarer than the points inside."""
+WIDENING, MOST_WIDENINGS = 1.5, 6
+"""The band grows by this factor while it has a tail."""
+POINTS_PER_WALL_POINT = 4
+"""Other walls meet this one if they hold more than one in so many of the other points."""
 
 
 def _readings(shape: Plane, data: Normalized, cloud: Cloud) -> Readings:
@@ -66,7 +80,7 @@ def _is_wall(every: Ties, across: Array, members: Array) -> Array:
     ties, lengthwise = take(every, across), jnp.roll(every.readings.values, -across, axis=0)[1:]
     others, size = ties.readings.present & ~members, count_of(members)
     common = every.copies > SMALLEST_BAND * count_of(ties.readings.present)
-    meets_walls = 4 * count_of(others & common.any(axis=0) & ~common[across]) > count_of(others)
+    meets_walls = POINTS_PER_WALL_POINT * count_of(others & common.any(axis=0) & ~common[across]) > count_of(others)
     is_line = jnp.where(members, every.readings.values - every.readings.values[:, jnp.argmax(members), None], 0).any()
     one_value = (ties.readings.copies(members) == size).any()
     return one_value & (meets_walls & is_line | stands_alone(ties, jnp.nan_to_num(lengthwise.T), members))
@@ -85,12 +99,13 @@ def after_ties(shape: Plane, data: Normalized, cloud: Cloud, found: Found, latti
     def past_tail(_: Array, threshold: Array) -> Array:
         """The commonest counts can pass for a thin line. The rarer ones then crowd its flanks."""
         inside = count_within(squared, threshold)
-        rarer = ties.copies < inside / 3  # which a fill value is not
+        rarer = ties.copies < inside / RARER  # which a fill value is not
         beside = count_of(rarer & (squared > threshold**2) & (squared <= 4 * threshold**2))
         crowded = beside > jnp.maximum(SMALLEST_BAND * inside, FEWEST_IN_TAIL)
-        return jnp.where(rests_on_ties & crowded, 1.5 * threshold, threshold)
+        return jnp.where(rests_on_ties & crowded, WIDENING * threshold, threshold)
 
-    found = found._replace(threshold=lax.fori_loop(0, 6, past_tail, jnp.maximum(found.threshold, 1.5 * step)))
+    start = jnp.maximum(found.threshold, NEXT_VALUE * step)
+    found = found._replace(threshold=lax.fori_loop(0, MOST_WIDENINGS, past_tail, start))
     inside = ties.readings.copies(found.members(shape, cloud))
     fills = (2 * inside < ties.copies) & (ties.copies > SMALLEST_BAND * cloud.size) & isinstance(shape, Graph)
     return found, jnp.where(fills.any(), cloud.y[jnp.argmax(jnp.where(fills, inside, -1))], np.nan)

@@ -9,6 +9,7 @@ from jaxfit.numerics.sums import largest_size, product, sum_each, total
 EDGE = 1 / 3
 """The density at the edge of the band is measured this many thresholds either side of it."""
 MOST_WIDENING = 8
+"""Keeps the errors finite where the edge is as dense as the band, or one point decides a slope."""
 
 
 def at_edge(squared: Array, threshold: Array) -> Array:

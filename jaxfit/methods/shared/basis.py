@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxfit.contract import Design, Errors, Estimate, Form, Problem
@@ -20,12 +21,18 @@ def weight_unit(problem: Problem) -> Array:
     return power_of_two_above(largest_size(problem.root_weights))
 
 
+def as_given(problem: Problem) -> tuple[Array, Array]:
+    """x and y in the user's coordinates, with zeros at absent points."""
+    zero = np.zeros((), problem.y.dtype)
+    return problem.x_from(zero), problem.y_from(zero)
+
+
 def mean_point(problem: Problem) -> tuple[Array, Array]:
     """The weighted means of x and y, or zeros for a fit through the origin."""
     if not problem.form.intercept:
         return jnp.zeros_like(problem.x[0]), jnp.zeros_like(problem.y[0])
     weights = (problem.root_weights / weight_unit(problem)) ** 2
-    x, y = problem.x_from(0.0), problem.y_from(0.0)
+    x, y = as_given(problem)
     if x.shape[1] == 1:
         weight, sum_x, sum_y = sum_each([weights, weights * x[:, 0], weights * y])
         sum_x = sum_x[None]
@@ -35,7 +42,12 @@ def mean_point(problem: Problem) -> tuple[Array, Array]:
     return sum_x / weight, sum_y / weight
 
 
-def rounding_of_x(form: Form, eps: float, exact_x: Array) -> Array:
+def y_nearest_zero(problem: Problem) -> Array:
+    """Unlike a mean or a median, a level that no outliers can drag so far that subtracting it loses digits."""
+    return problem.y[jnp.argmin(jnp.where(problem.present, jnp.abs(problem.y), np.inf))]
+
+
+def rounding_of_x(form: Form, eps: float, exact_x: Array | bool) -> Array:
     """Spread or independence below this share of |x| is taken for rounding error in the data."""
     return jnp.where(exact_x, eps * eps, eps) * (0.5 if form.features == 1 else 2.0)
 
@@ -48,8 +60,8 @@ class Basis(NamedTuple):
     level: Array
     y_unit: Array
     weight_unit: Array
-    centre: Array = None
-    mix: Array = None
+    centre: Array | None = None
+    mix: Array | None = None
 
     @staticmethod
     def around(problem: Problem, origin: Array, level: Array) -> "Basis":
@@ -80,6 +92,11 @@ class Basis(NamedTuple):
         sizes = jnp.pad(sizes, (0, form.terms - form.features)) + 8 * epsilon(gram) * jnp.sqrt(variances + centre**2)
         independent = (((mix * sizes[:, None]) ** 2).sum(axis=0) < 1).all()
         return self._replace(centre=centre, mix=mix), ~independent
+
+    @property
+    def zero_of_y(self) -> Array:
+        """The response where the user's y is zero."""
+        return -self.level / self.y_unit
 
     def features(self, problem: Problem) -> Array:
         features = problem.form.design.columns(problem.x_from(self.origin) * (1 / self.x_unit))

@@ -1,5 +1,6 @@
-"""The shapes that sampling methods fit: how to draw one through points, measure from it, and refit it."""
+"""The shapes that robust methods fit: how to draw one through points, measure from it, and refit it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,11 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.contract import Problem
+from jaxfit.methods.shared.basis import Basis
 from jaxfit.methods.shared.regression import Regression, regress, with_constant
 from jaxfit.model import Line
+from jaxfit.numerics.control import choose
 from jaxfit.numerics.floats import Array, epsilon
-from jaxfit.numerics.linalg import one_at_a_time
+from jaxfit.numerics.linalg import general_position, one_at_a_time
 from jaxfit.numerics.sums import Moments, count_of, moments, product
+
+SETTLED = 1e-10
+"""Refitting ends when it moves the shape by less than this share of the noise."""
 
 
 class Cloud(NamedTuple):
@@ -21,7 +28,12 @@ class Cloud(NamedTuple):
     y: Array
     weights: Array | None = None
 
-    def rows(self, numbers: Array) -> Array:
+    @staticmethod
+    def of(basis: Basis, problem: Problem, bounded: Callable[[Array], Array] = lambda values: values) -> "Cloud":
+        y = jnp.where(problem.present, bounded(basis.response(problem)), np.nan)
+        return Cloud(bounded(basis.features(problem)), y, basis.weights(problem) if problem.form.weighting else None)
+
+    def rows(self, numbers: Array | slice | int) -> Array:
         return jnp.concatenate([self.x[numbers], self.y[numbers][..., None]], axis=-1)
 
     def keeping(self, points: Array) -> "Cloud":
@@ -42,6 +54,13 @@ class Flat(NamedTuple):
 
     point: Array
     vector: Array
+
+
+class Refit(NamedTuple):
+    """The state of a loop that refits a shape."""
+
+    flat: Flat
+    goes_on: Array
 
 
 def along(cloud: Cloud, flat: Flat) -> Array:
@@ -78,7 +97,10 @@ class Plane:
 
     features: int
     intercept: bool = True
-    codimension = 1
+
+    @property
+    def codimension(self) -> int:
+        return 1
 
     @property
     def sample_size(self) -> int:
@@ -92,7 +114,7 @@ class Plane:
     def _normal(self, edges: Array) -> Array:
         if self.features == 1:
             return unit(jnp.stack([-edges[0, 1], edges[0, 0]]))
-        general = np.append(np.cos(np.arange(1, len(edges) + 1) ** 1.5) / len(edges) ** 0.5, 1).astype(edges.dtype)
+        general = np.append(general_position(len(edges)) / len(edges) ** 0.5, 1).astype(edges.dtype)
         return unit(_gram_schmidt(jnp.vstack([edges, general]), len(edges), len(general))[-1])
 
     def design(self, cloud: Cloud) -> Array:
@@ -106,6 +128,12 @@ class Plane:
         """The best shape for points that count by `shares`: weights, or a mask."""
         centre, axes = principal_axes(cloud, flat.point, shares, self.intercept)
         return Flat(centre, _facing(axes[:, 0], flat.vector))
+
+    def step(self, cloud: Cloud, flat: Flat, shares: Array) -> tuple[Flat, Array]:
+        """`refit`, and how far that moves the shape. If that is not finite, the shape stays."""
+        after = self.refit(cloud, flat, shares)
+        moved = movement(flat, after)
+        return choose(jnp.isfinite(moved), after, flat), moved
 
 
 @dataclass(frozen=True)
@@ -155,7 +183,7 @@ class Ray(Plane):
         return 2
 
     @property
-    def codimension(self) -> int:  # type: ignore[override]
+    def codimension(self) -> int:
         return self.features
 
     def through(self, points: Array) -> Flat:

@@ -5,12 +5,16 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.contract import Errors, Estimate, Form
+from jaxfit.contract import Errors, Estimate, Form, Problem, first_failure
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon, safe_sqrt
 from jaxfit.numerics.linalg import inverse_root, solve_with_root
 from jaxfit.numerics.polynomial import shift_matrix
 from jaxfit.numerics.sums import Moments, cross, product
+from jaxfit.status import Status
+
+LEAST_ACCURACY = 0.01
+"""A solution that rounding alone may change by a larger share is not determined."""
 
 
 class Regression(NamedTuple):
@@ -57,12 +61,26 @@ def explained(rss: Array, tss: Array) -> Array:
     return jnp.where(tss > 0, 1 - jnp.maximum(rss, 0) / jnp.where(tss > 0, tss, 1), np.nan)
 
 
+def inflation(squares: Array, root: Array) -> Array:
+    """The largest variance inflation factor, max Aⱼⱼ (A⁻¹)ⱼⱼ, from the diagonal of A and a root of its inverse."""
+    return (squares * (root**2).sum(axis=1)).max()
+
+
 def is_determined(squares: Array, root: Array) -> Array:
-    """Whether a system with this diagonal, and this root of its inverse, is more than rounding away from singular."""
-    return (squares * (root**2).sum(axis=1)).max() < 0.01 / epsilon(root)
+    """Whether such a system is more than rounding away from singular."""
+    return inflation(squares, root) < LEAST_ACCURACY / epsilon(root)
 
 
-def is_sound(line: Line, errors: Errors, scale: Array, has_errors: Array) -> Array:
+def check_data(problem: Problem, singular: Array) -> Array:
+    """The status of a dataset that needs a point for each unknown."""
+    return first_failure(
+        (problem.count < problem.form.unknowns, Status.TOO_FEW_POINTS),
+        (problem.invalid, Status.INVALID_DATA),
+        (singular, Status.SINGULAR),
+    )
+
+
+def is_sound(line: Line, errors: Errors, scale: Array, has_errors: Array | np.bool_) -> Array:
     """What a method checks before it says OK: all is finite, and no error is zero unless the fit is exact."""
     stderr = jnp.abs(errors.root).max(axis=1)
     errors_hold = jnp.isfinite(stderr).all() & jnp.isfinite(errors.level_error) & ((stderr > 0).all() | (scale == 0))

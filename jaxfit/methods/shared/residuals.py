@@ -16,6 +16,8 @@ from jaxfit.status import Status
 
 NORMAL_MAD = 0.6744897501960817
 """The median of |z| for a standard normal z."""
+MOST_REWEIGHTINGS = 2000
+"""Reweighting converges only linearly, and slowly where outliers are many."""
 
 
 def as_vector(line: Line, intercept: bool) -> Array:

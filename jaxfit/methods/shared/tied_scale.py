@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxfit.contract import Problem
-from jaxfit.methods.shared.geometry import Cloud, Flat, Graph, along, blur, movement
-from jaxfit.methods.shared.residuals import NORMAL_MAD
+from jaxfit.methods.shared.geometry import SETTLED, Cloud, Flat, Graph, along, blur
+from jaxfit.methods.shared.residuals import MOST_REWEIGHTINGS, NORMAL_MAD
 from jaxfit.methods.shared.sampling import probes, subsample
 from jaxfit.methods.shared.ties import Readings, find_ties, is_exact, lattice_step
-from jaxfit.numerics.control import choose, only_if, take
+from jaxfit.numerics.control import iterate, only_if, take
 from jaxfit.numerics.floats import Array
 from jaxfit.numerics.selection import median
 from jaxfit.numerics.sums import count_of, sum_each
@@ -25,7 +24,8 @@ TOLERATED = 0.2
 """Such values shrink the scale too little to matter, unless together they have this share."""
 SCALE_STEPS = 40
 """Then the scale is held, after which reweighting is sure to converge."""
-MOST_STEPS = 2000
+SUSPECT = 0.25
+"""Ties are sought if this share of the readings have more copies than other near neighbours."""
 
 
 class MEstimate(NamedTuple):
@@ -70,28 +70,25 @@ def allowing_for_ties(
         def sizes_about(flat: Flat) -> Array:
             return jnp.where(heaped, np.nan, jnp.abs(along(sample, flat)) * _root_weights(sample))
 
-        def refit(state: tuple[Array, MEstimate]) -> tuple[Array, MEstimate]:
-            number, (flat, scale, _, tied) = state
+        def refit(number: Array, last: MEstimate) -> MEstimate:
+            flat = last.flat
             measured = jnp.fmax(median(sizes_about(flat)) / NORMAL_MAD, jnp.maximum(floor, blur(flat)))
-            cloud, scale = cloud_of(problem), jnp.where(number < SCALE_STEPS, measured, scale)
+            cloud, scale = cloud_of(problem), jnp.where(number < SCALE_STEPS, measured, last.scale)
             shares = jnp.nan_to_num(weight((along(cloud, flat) * _root_weights(cloud) / scale) ** 2))
-            after = shape.refit(cloud, flat, shares)
-            moved = movement(flat, after)
-            settled = ~(moved > 1e-10 * scale + blur(flat))
-            return number + 1, MEstimate(choose(jnp.isfinite(moved), after, flat), scale, settled, tied)
+            after, moved = shape.step(cloud, flat, shares)
+            return MEstimate(after, scale, ~(moved > SETTLED * scale + blur(flat)), last.tied)
 
-        others_scatter_more = 2 * count_of(sizes_about(fit.flat) > NORMAL_MAD * fit.scale) > sample.size - count_of(
-            heaped
-        )
+        beyond_median = count_of(sizes_about(fit.flat) > NORMAL_MAD * fit.scale)
+        others_scatter_more = 2 * beyond_median > sample.size - count_of(heaped)
         shrunk = (floor > fit.scale) | (count_of(heaped) > TOLERATED * sample.size) & others_scatter_more
         tied = shrunk & ~is_exact(ties, sample.x, along(sample, fit.flat), rounding, shape.sample_size)
-        first = jnp.zeros((), int), fit._replace(settled=fit.settled & ~tied, tied=tied)
-        return lax.while_loop(lambda state: tied & ~state[1].settled & (state[0] < MOST_STEPS), refit, first)[1]
+        first = fit._replace(settled=fit.settled & ~tied, tied=tied)
+        return iterate(lambda last: tied & ~last.settled, refit, first, MOST_REWEIGHTINGS)
 
     return only_if(suspect, lambda both: reweigh(*both), (fit, sample), fit)
 
 
-def _root_weights(cloud: Cloud) -> Array:
+def _root_weights(cloud: Cloud) -> Array | int:
     return 1 if cloud.weights is None else jnp.sqrt(cloud.weights)
 
 
@@ -105,4 +102,4 @@ def _may_be_tied(readings: Readings, sample: Cloud, fit: MEstimate, rounding: Ar
     heaped = (copies > COMMON * sample.size) & (copies > len(fit.flat.vector))
     sizes = jnp.abs(along(take(sample, some), fit.flat))
     shared = (jnp.abs(sizes - sizes[:, None]) <= rounding) & (sizes > rounding) & (some != some[:, None])
-    return heaped.any() | (apart.mean() > 0.25) | (fit.scale <= rounding) & shared.any()
+    return heaped.any() | (apart.mean() > SUSPECT) | (fit.scale <= rounding) & shared.any()

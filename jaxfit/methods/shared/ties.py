@@ -16,6 +16,7 @@ from jaxfit.methods.shared.leverage import hat_root, leverages
 from jaxfit.methods.shared.sampling import probes
 from jaxfit.numerics.control import only_if
 from jaxfit.numerics.floats import Array, pin
+from jaxfit.numerics.linalg import general_position
 from jaxfit.numerics.selection import median
 from jaxfit.numerics.sums import count_of, product, reduce_each, sum_each, total
 
@@ -27,6 +28,16 @@ TREND = 3.0
 """Deviations from chance at which points are taken to follow a trend."""
 PILE = 8
 """Fewer readings cannot show that they pile up against a heap."""
+ANYTHING = 64
+"""Readings spread over this many times their range are scattered outliers."""
+NEXT_VALUE = 1.5
+"""Within this many steps lies the next value, and not the one after."""
+MISSES_PER_NEAR_MISS, HITS_PER_NEAR_MISS = 2, 4
+"""Noise sends a rounded reading to the next value, and outliers go anywhere. So an exact fit has few near misses."""
+WIDEST_LATTICE = 2.5
+"""Residuals that tie at more than this many least gaps between readings are repeated outliers, not a grid."""
+GRID_HINT = 0.25
+"""A grid is sought only if this share of a few readings is tied."""
 
 
 class Readings(NamedTuple):
@@ -48,14 +59,14 @@ class Readings(NamedTuple):
 
     @property
     def anything(self) -> Array:
-        """The width of an interval so wide that readings spread over it are scattered outliers."""
-        return 64 * (jnp.nanmax(self.values) - jnp.nanmin(self.values))
+        """The width of the interval that a heap stands for."""
+        return ANYTHING * (jnp.nanmax(self.values) - jnp.nanmin(self.values))
 
-    def distances(self, points: Array = np.s_[:]) -> Array:
+    def distances(self, points: Array | slice = np.s_[:]) -> Array:
         """From each of these points to every reading."""
         return jnp.abs(self.values[points, None] - self.values)
 
-    def copies(self, among: Array, points: Array = np.s_[:]) -> Array:
+    def copies(self, among: Array, points: Array | slice = np.s_[:]) -> Array:
         """For each of these points, how many of those in the mask `among` have its value."""
         counted = jnp.where(among, self.values, np.nan)
         same = jnp.abs(self.values[points, None] - counted) <= self.tolerance[points, None]
@@ -71,7 +82,7 @@ class Ties(NamedTuple):
     """Of the interval that each reading stands for: its step, and more if it is commoner than its rival."""
     heap: Array
 
-    def step(self, among: Array, factors: Array = 1) -> Array:
+    def step(self, among: Array, factors: Array | int = 1) -> Array:
         """The step to which these readings were rounded, each times its factor; zero unless most of them are tied."""
         counted = among & self.readings.present & ~self.heap
         return jnp.where(counted.any(), median(jnp.where(counted, self.steps * factors, np.nan)), 0)
@@ -106,7 +117,7 @@ def grid_step(coordinates: Readings) -> Array:
     def tied_share(readings: Readings) -> Array:
         return (readings.copies(readings.present, probes(count_of(readings.present))) > 1).mean()
 
-    likely = (jax.vmap(tied_share)(coordinates) > 0.25).all()
+    likely = (jax.vmap(tied_share)(coordinates) > GRID_HINT).all()
     return only_if(likely, lambda rows: jax.vmap(steps)(rows).min(), coordinates, jnp.zeros_like(coordinates.zero[0]))
 
 
@@ -119,7 +130,7 @@ def lattice_step(readings: Readings, residuals: Array, rounding: Array) -> Array
     shared = Readings(sizes, readings.zero, rounding + readings.tolerance).copies(sizes == sizes) > 1
     step, distances = jnp.where(shared, sizes, np.inf).min(), readings.distances()
     (gaps,) = reduce_each([jnp.where(distances > readings.tolerance[:, None], distances, np.inf)], [np.inf], [lax.min])
-    return jnp.where((step <= 2.5 * gaps.min()) & shared.any(), step, 0)
+    return jnp.where((step <= WIDEST_LATTICE * gaps.min()) & shared.any(), step, 0)
 
 
 def is_repeat(ties: Ties, x: Array) -> Array:
@@ -139,7 +150,7 @@ def distinct_share(x: Array, y: Array) -> Array:
 
 def _places(x: Array) -> Array:
     """A number for each row, which other rows share only if they are equal."""
-    return pin(product(x, np.cos(np.arange(x.shape[1])).astype(x.dtype)))
+    return pin(product(x, np.append(1, general_position(x.shape[1] - 1)).astype(x.dtype)))
 
 
 def is_exact(ties: Ties, features: Array, residuals: Array, rounding: Array, unknowns: int) -> Array:
@@ -148,11 +159,10 @@ def is_exact(ties: Ties, features: Array, residuals: Array, rounding: Array, unk
     hit = jnp.abs(residuals) <= rounding + 2 * ties.readings.tolerance
     missed = present & ~hit
     values_hit = jnp.round(total(jnp.where(hit, 1 / ties.readings.copies(hit), 0)))
-    # Under rounding, noise sends a reading to the next value. Outliers go anywhere.
-    next_value = count_of(missed & ~ties.heap & (jnp.abs(residuals) <= 1.5 * ties.steps))
-    noiseless = (2 * next_value <= count_of(missed)) & (
-        4 * next_value <= jnp.maximum(count_of(hit & ~ties.heap) - unknowns, 0)
-    )
+    near_misses = count_of(missed & ~ties.heap & (jnp.abs(residuals) <= NEXT_VALUE * ties.steps))
+    free_hits = jnp.maximum(count_of(hit & ~ties.heap) - unknowns, 0)
+    noiseless = MISSES_PER_NEAR_MISS * near_misses <= count_of(missed)
+    noiseless &= HITS_PER_NEAR_MISS * near_misses <= free_hits
     # Any fit passes through as many values as it has unknowns, so it needs more, unless x has no other values.
     places = _places(features)
     hit_at_same_x = total((places[:, None] == jnp.where(hit, places, np.nan)).astype(places.dtype))
@@ -162,7 +172,7 @@ def is_exact(ties: Ties, features: Array, residuals: Array, rounding: Array, unk
 
 def stands_alone(ties: Ties, features: Array, hit: Array) -> Array:
     """Whether the points hit are a heap that is more than one point repeated, while the rest show no trend."""
-    spans = leverages(features, hit, True).sum() > 1.5
+    spans = leverages(features, hit, True).sum() > 1.5  # their rank is two or more
     return (ties.heap | ~hit).all() & spans & ~_has_trend(features, jnp.where(hit, np.nan, ties.readings.values))
 
 

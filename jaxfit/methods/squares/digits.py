@@ -35,11 +35,6 @@ def in_range(squares: Array) -> Array:
     return (squares > smallest) & (squares < 1 / smallest)
 
 
-def inflation(squares: Array, errors: Errors) -> Array:
-    """The largest variance inflation factor, from each feature's sum of squares and the errors for unit noise."""
-    return (squares * (errors.root**2).sum(axis=1)).max()
-
-
 def rounding_errors(form: Form, origin: Array, errors: Errors, disturbance: Array) -> tuple[Array, Array]:
     """Those of the coefficients and the intercept, if rounding acts like noise of variance `disturbance`."""
     at_zero = errors.tilt + product(form.design.columns(-origin), errors.root)

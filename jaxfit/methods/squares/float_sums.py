@@ -14,11 +14,12 @@ from jaxfit.methods.shared.regression import (
     about_zero,
     assemble,
     explained,
+    inflation,
     noise_level,
     regress,
     residual_deviation,
 )
-from jaxfit.methods.squares.digits import NOISE, holds, in_range, inflation, limits_for, rounding_errors
+from jaxfit.methods.squares.digits import NOISE, holds, in_range, limits_for, rounding_errors
 from jaxfit.model import Line
 from jaxfit.numerics.double import Double, exact_product, exact_sum
 from jaxfit.numerics.floats import Array, epsilon, pin, truncate
@@ -193,7 +194,7 @@ def _checked(form: Form, frame: Shift, sums: Moments, fit: Regression, raw: Line
     """Whether the sums kept enough digits, and the line."""
     limits, squares = limits_for(sums.y), jnp.diagonal(sums.xx)
     size = sums.yy + product(fit.line.coef**2, squares)
-    collinearity = inflation(squares, fit.errors)
+    collinearity = inflation(squares, fit.errors.root)
     slope_error, intercept_error = rounding_errors(form, frame.origin, fit.errors, size * collinearity)
     sums_hold, slopes_hold = in_range(squares).all() & in_range(size), holds(raw.coef, slope_error, limits.slope).all()
     # A near-perfect line is expected to keep every digit of its intercept, and the next stage is cheap for it.

@@ -16,11 +16,12 @@ from jaxfit.methods.shared.regression import (
     about_zero,
     assemble,
     explained,
+    inflation,
     noise_level,
     regress,
     residual_deviation,
 )
-from jaxfit.methods.squares.digits import holds, in_range, inflation, limits_for, rounding_errors
+from jaxfit.methods.squares.digits import holds, in_range, limits_for, rounding_errors
 from jaxfit.methods.squares.float_sums import FloatSums, Shift, fewest_points
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon, pin
@@ -86,8 +87,8 @@ def _kept_its_digits(
     limits = limits_for(sums.y)
     squares = (frame.unmix * product(sums.xx, frame.unmix)).sum(axis=0) + sums.weight * frame.centre**2
     slopes = jnp.abs(frame.slopes) + jnp.abs(product(frame.mix, fit.line.coef))
-    size, collinearity = fit.tss + product(slopes**2, squares), inflation(squares, errors)
-    left_over = inflation(jnp.diagonal(sums.xx), fit.errors)
+    size, collinearity = fit.tss + product(slopes**2, squares), inflation(squares, errors.root)
+    left_over = inflation(jnp.diagonal(sums.xx), fit.errors.root)
     # Points round independently, so their errors average out; those of moving the result to x = 0 do not.
     per_point = (size + collinearity * fit.rss) / jnp.minimum(sums.n_obs, 1000).astype(size.dtype)
     slope_error, intercept_error = rounding_errors(form, frame.origin, errors, per_point + left_over * sums.yy)
@@ -98,7 +99,7 @@ def _kept_its_digits(
         in_range(jnp.append(squares, fit.rss)).all()
         & (jnp.maximum(left_over, sums.yy / fit.rss) < limits.collinearity)
         & (collinearity < limits.slope**2 / 10)
-        & (inflation(data_rounding, errors) < 1e-4 / form.terms)  # else the careful sums may call it singular
+        & (inflation(data_rounding, errors.root) < 1e-4 / form.terms)  # else the careful sums may call it singular
         & (size < limits.residual**2 * fit.rss)
         & holds(raw.coef, slope_error + moved.coef**2, limits.slope).all()
         & (intercept_error + moved.intercept**2 <= (limits.intercept * raw.intercept) ** 2)
