@@ -1,6 +1,6 @@
 """The linear model and its loss, as pure functions."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +16,7 @@ class Line(NamedTuple):
     intercept: Array
 
 
-def _operands(line: Line, x: Array, *others: Array) -> tuple[Array, ...]:
+def _operands(line: Line, x: Array, *others: Array | None) -> tuple[Array, ...]:
     """Arrays of one library, with x as (n, d). NumPy input stays NumPy, and so keeps its float64."""
     xp = namespace(*line, x, *others)
     coef, x = xp.atleast_1d(xp.asarray(line.coef)), xp.asarray(x)
@@ -24,7 +24,7 @@ def _operands(line: Line, x: Array, *others: Array) -> tuple[Array, ...]:
         x = x[..., None]
     if coef.ndim != 1 or x.shape[-1:] != coef.shape:
         raise ValueError(f"coef has shape {coef.shape} and x has shape {x.shape}; they must be (d,) and (n, d)")
-    arrays = [None if other is None else xp.asarray(other) for other in others]
+    arrays: list[Any] = [None if other is None else xp.asarray(other) for other in others]
     for array in arrays:
         if array is not None and array.shape != x.shape[:-1]:
             raise ValueError(f"y and weights need one value per row of x, shape {x.shape[:-1]}; got {array.shape}")
@@ -37,16 +37,16 @@ def predict(line: Line, x: Array) -> Array:
     return (product(x, coef) if namespace(x) is jnp else x @ coef) + line.intercept
 
 
-def _shares(y: Array, weights: Array | None) -> Array:
+def _shares(y: Array, weights: Array | None) -> Array | float:
     return 1 / y.size if weights is None else weights / weights.sum()
 
 
-def squared_error(line: Line, x: Array, y: Array, shares: Array) -> Array:
+def squared_error(line: Line, x: Array, y: Array, shares: Array | float) -> Array:
     """`mse` for weights that already add up to one, as a loop wants them."""
     return (shares * (predict(line, x) - y) ** 2).sum()
 
 
-def squared_error_grad(line: Line, x: Array, y: Array, shares: Array) -> Line:
+def squared_error_grad(line: Line, x: Array, y: Array, shares: Array | float) -> Line:
     pull = 2 * shares * (predict(line, x) - y)
     return Line(pull @ x, pull.sum()) if namespace(x) is np else _pull_back(pull, x)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,7 @@ MOST_STEPS = 2**31 - 1
 LONGEST_HISTORY = 10**8
 BLOWN_UP = 100
 """A loss this many times that of the start and of a flat line is no overshoot."""
+FLOATS_PER_TERM = 32
 
 
 @dataclass(frozen=True)
@@ -96,8 +98,8 @@ class Descent(Method):
     """`GradientDescent` with its functions in a form that compares by value."""
 
     optimizer: Optimizer | None
-    steps: Array
-    tol: Array | None
+    steps: Array | int
+    tol: Array | float | None
     init: Line | None
     loss: OwnFunction | None
     """None for the mean squared error."""
@@ -124,7 +126,7 @@ class Descent(Method):
         return self.loss is not None or self.optimizer is not None
 
     def traced(self, form: Form, lengths: Collection[int], dtype: np.dtype) -> "Descent":
-        def shaped(*shape: int) -> jax.ShapeDtypeStruct:
+        def shaped(*shape: int) -> Any:
             return jax.ShapeDtypeStruct(shape, dtype)
 
         line, loss, grad = Line(shaped(form.terms), shaped()), self.loss, self.grad
@@ -155,7 +157,7 @@ class Descent(Method):
         if self.init is not None and known_start and not form.intercept and self.init.intercept != 0:
             raise ValueError("With intercept=False, the intercept of init must be 0")
         steps = 1 if isinstance(self.steps, jax.Array) else max(int(self.steps), 1)
-        cost = Cost(per_point=32 * form.terms, per_dataset=self.history, turns=steps)
+        cost = Cost(per_point=FLOATS_PER_TERM * form.terms, per_dataset=self.history, turns=steps)
         if all(function.takes_weights for function in self.own_functions):
             return (Stage(_solve, cost),)
         if form.weighting:
@@ -165,7 +167,7 @@ class Descent(Method):
 
 def _solve_complete(method: Descent, problem: Problem) -> Estimate:
     """For functions that take no weights, and so cannot skip a point."""
-    complete = problem.present.all()
+    complete = jnp.all(problem.present)
     estimate = _solve(method, problem.keeping(complete))
     return estimate._replace(status=jnp.where(complete, estimate.status, RETRY))
 

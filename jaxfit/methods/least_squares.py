@@ -17,6 +17,7 @@ from jaxfit.methods.squares.float_sums import CompleteSums, FloatSums, ResidualS
 from jaxfit.methods.squares.triangle import Triangle
 from jaxfit.methods.squares.whitened_sums import WhitenedSums
 from jaxfit.model import Line, predict
+from jaxfit.numerics.floats import Array
 from jaxfit.numerics.polynomial import shift_matrix
 from jaxfit.numerics.sums import FEW_COLUMNS, cross, moments, product
 
@@ -28,6 +29,8 @@ MOST_FROM_A_SAMPLE = 1024
 """Features that a sample of a long dataset's points can whiten."""
 MOST_TERMS = 5000
 """With more, each copy of the Gram matrix takes over 200 MB."""
+FLOATS_PER_RESIDUAL, FLOATS_PER_CAREFUL_TERM = 4, 8
+"""Exact residuals and doubled precision split each number into parts."""
 
 
 @dataclass(frozen=True)
@@ -79,12 +82,12 @@ class LeastSquares(Method):
             return wide.solve_by_qr(self, problem)
         form, ridge = problem.form, jnp.asarray(self.ridge, problem.y.dtype)
         basis, _ = Basis.around(problem, estimate.origin, estimate.level).whitened(problem)
+        assert basis.mix is not None
         # Whitening would blow up a direction that only the penalty determines.
         x_unit = jnp.where((ridge > 0) & ~jnp.isfinite(basis.x_unit**-2), 1, basis.x_unit)
-        basis = basis._replace(
-            x_unit=x_unit, mix=jnp.where(ridge > 0, jnp.eye(form.terms, dtype=ridge.dtype), basis.mix)
-        )
-        to_coef = basis.mix / form.design.columns(basis.x_unit)[:, None] / basis.weight_unit
+        mix = jnp.where(ridge > 0, jnp.eye(form.terms, dtype=ridge.dtype), basis.mix)
+        basis = basis._replace(x_unit=x_unit, mix=mix)
+        to_coef: Array = mix / form.design.columns(x_unit)[:, None] / basis.weight_unit
         if form.degree > 1:
             to_coef = product(shift_matrix(basis.origin, form.degree), to_coef)
         penalty = cross(to_coef, to_coef)
@@ -111,10 +114,10 @@ def _stages(form: Form, needs_residuals: bool, many_points: bool) -> tuple[Stage
         floats[CompleteSums()] = 2
     floats[FloatSums()] = form.terms if form.terms <= FEW_COLUMNS else 2 * form.terms
     if form.terms == 1:
-        floats[ResidualSums()] = 4
+        floats[ResidualSums()] = FLOATS_PER_RESIDUAL
     elif many_points and form.terms <= MOST_FROM_A_SAMPLE:
         floats[WhitenedSums()] = 2 * form.terms
-    floats[ExactSums() if form.terms <= MANY_TERMS else Triangle()] = careful = 8 * form.unknowns
+    floats[ExactSums() if form.terms <= MANY_TERMS else Triangle()] = careful = FLOATS_PER_CAREFUL_TERM * form.unknowns
     return tuple(
         Stage(
             FromSummary(summary),

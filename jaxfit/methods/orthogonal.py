@@ -21,7 +21,8 @@ ROUNDING = 4
 INDISTINCT = 64
 """In epsilons. Axes whose spreads are closer, or a plane that is nearer to upright, give slopes of no meaning."""
 NEWTON_STEPS = 2
-"""From axes that are right but for rounding: one for the first derivatives, and one for the second."""
+"""The axes are right but for rounding, so the steps converge at once."""
+FLOATS_PER_UNKNOWN = 8
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Orthogonal(Method):
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
         if form.degree > 1:
             raise ValueError("Distance at right angles is defined for lines and planes only, not with degree above 1")
-        return (Stage(_solve, Cost(per_point=8 * form.unknowns)),)
+        return (Stage(_solve, Cost(per_point=FLOATS_PER_UNKNOWN * form.unknowns)),)
 
     def outputs(self, form: Form) -> dict[str, Output]:
         names = ("point", "normal", "direction") if form.terms == 1 else ("point", "normal")

@@ -38,7 +38,7 @@ from jaxfit.numerics.sums import count_of, product
 from jaxfit.status import Status
 
 FEWEST_POINTS = 128
-"""Drawing hypotheses costs about as much as scoring them on this many points."""
+"""A dataset costs at least as much as this many points, since its hypotheses must be drawn all the same."""
 WIDEST = 0.4
 """A threshold is kept within this power of the range of floats, so that its square is finite and not zero."""
 AT_THRESHOLD = 64

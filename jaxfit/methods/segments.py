@@ -11,7 +11,7 @@ from jax import lax
 from jaxfit.contract import Cost, Estimate, Form, Method, Output, Problem, Stage, static
 from jaxfit.methods.scan.contrast import best_band
 from jaxfit.methods.scan.growth import Growth, Segment, beside, deviation, grow, members_of
-from jaxfit.methods.scan.seeds import Seeds, sow
+from jaxfit.methods.scan.seeds import SEEDS, Seeds, sow
 from jaxfit.methods.scan.widths import Widths
 from jaxfit.methods.search.consensus import log_sample_count
 from jaxfit.methods.search.normalized import Normalized
@@ -30,6 +30,13 @@ SPARE_ATTEMPTS = 8
 """New seeds are sown when this many in a row have grown into nothing."""
 POINTS_PER_SOWING, SPARE_SOWINGS = 64, 16
 """The search ends after a fruitless sowing, and one more for this many untried points, up to this many more."""
+JUDGED_BANDS = 3
+"""A segment is judged at its threshold and at halves of it, this many widths in all."""
+MARGINS = (0.5, -1)
+"""In thresholds: it is judged to its ends, and short of them, where walls that meet it fill its flanks."""
+CLAIM_MARGIN = 2
+"""It may claim points this many thresholds past its ends."""
+COST = Cost(per_point=SEEDS, per_dataset=2**17)
 CLUTTER = -1
 
 
@@ -46,7 +53,7 @@ class Segments(Method):
         self._require("max_lines", lambda most: 1 <= most <= 10_000 and most % 1 == 0, "a whole number, 1 to 10,000")
 
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
-        return (Stage(_solve, Cost(per_point=128, per_dataset=2**17)),)
+        return (Stage(_solve, COST),)
 
     def outputs(self, form: Form) -> dict[str, Output]:
         vectors = Output((int(self.max_lines), form.features + 1))
@@ -59,7 +66,7 @@ class Segments(Method):
 
 class Extraction(NamedTuple):
     found: Segment
-    surprises: Array
+    surprises: jax.Array
     n_lines: Array
     free: Array
     untried: Array
@@ -67,6 +74,11 @@ class Extraction(NamedTuple):
     sowings: Array
     failed_attempts: Array
     failed_sowings: Array
+
+
+class Claims(NamedTuple):
+    labels: Array
+    squared_distances: Array
 
 
 class Finder:
@@ -104,10 +116,10 @@ class Finder:
             return jnp.where(goes_on & state.untried[seeds.start] & state.free[seeds.partner], promises, 0)
 
         def attempt(state: Extraction) -> Extraction:
-            return self._attempt(state, take(seeds, jnp.argmax(left(state))), (left(state) > 0).any())
+            return self._attempt(state, take(seeds, jnp.argmax(left(state))), jnp.any(left(state) > 0))
 
-        counters = {"sowings": state.sowings + 1, "failed_sowings": state.failed_sowings + 1}
-        first = state._replace(failed_attempts=jnp.zeros_like(state.n_lines), **counters)
+        first = state._replace(failed_attempts=jnp.zeros_like(state.n_lines))
+        first = first._replace(sowings=state.sowings + 1, failed_sowings=state.failed_sowings + 1)
         return lax.while_loop(lambda state: (left(state) > 0).any(), attempt, first)
 
     def _attempt(self, state: Extraction, seed: Seeds, wanted: Array) -> Extraction:
@@ -124,7 +136,7 @@ class Finder:
             surprises=state.surprises.at[place].set(surprise, mode="drop"),
             n_lines=state.n_lines + accepted,
             free=state.free & ~(members & accepted),
-            untried=(state.untried & ~members).at[seed.start].set(False),
+            untried=jnp.logical_and(state.untried, ~members).at[seed.start].set(False),
             failed_attempts=jnp.where(accepted, 0, state.failed_attempts + 1),
             failed_sowings=jnp.where(accepted, 0, state.failed_sowings),
         )
@@ -135,29 +147,27 @@ class Finder:
         length = ends[1] - ends[0]
         is_line = (length > SLENDERNESS * threshold) & (length > 2 * growth.chain.largest_gap)
         if self.widths.given is None:
-            is_line &= deviation(self.shape, self.cloud.keeping(free), segment, members) < FULLEST * jnp.minimum(
-                growth.limit, threshold
-            )
+            noise = deviation(self.shape, self.cloud.keeping(free), segment, members)
+            is_line &= noise < FULLEST * jnp.minimum(growth.limit, threshold)
         squared = self.shape.squared_distances(self.cloud, flat)
 
         def between_ends(margin: Array) -> Array:
             alongside = jnp.where(beside(self.cloud, segment, margin), squared, np.nan)
-            return best_band(alongside, free, threshold, 3, self.widths.floor, length)[1]
+            return best_band(alongside, free, threshold, JUDGED_BANDS, self.widths.floor, length)[1]
 
-        # Also short of its ends, where walls that meet it fill its flanks.
-        return jnp.where(is_line, jax.vmap(between_ends)(np.array([0.5, -1], length.dtype)).max(), 0)
+        return jnp.where(is_line, jax.vmap(between_ends)(np.array(MARGINS, length.dtype)).max(), 0)
 
     def nearest_labels(self, found: Segment, count: Array) -> Array:
         """At a corner, the wall found first has taken points that are nearer the other."""
 
-        def claim(number: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            segment, (_, least) = take(found, number), state
+        def claim(number: Array, claims: Claims) -> Claims:
+            segment = take(found, number)
             squared = self.shape.squared_distances(self.all_points, segment.flat)
-            nearer = beside(self.all_points, segment, 2) & (squared <= segment.threshold**2) & (squared < least)
-            return choose(nearer, (number, squared), state)
+            near = beside(self.all_points, segment, CLAIM_MARGIN) & (squared <= segment.threshold**2)
+            return choose(near & (squared < claims.squared_distances), Claims(number, squared), claims)
 
-        unclaimed = jnp.full(len(self.cloud.y), CLUTTER, int), jnp.full_like(self.cloud.y, np.inf)
-        return lax.fori_loop(0, count, claim, unclaimed)[0]
+        unclaimed = Claims(jnp.full(len(self.cloud.y), CLUTTER, int), jnp.full_like(self.cloud.y, np.inf))
+        return lax.fori_loop(0, count, claim, unclaimed).labels
 
     def refitted(self, found: Segment, count: Array, labels: Array) -> Segment:
         def refit(number: Array, new: Segment) -> Segment:
@@ -167,9 +177,9 @@ class Finder:
             flat = flat._replace(vector=flat.vector * jnp.sign(largest))
             positions = jnp.where(labels == number, along(self.all_points, flat), np.nan)
             ends = jnp.stack([jnp.nanmin(positions), jnp.nanmax(positions)])
-            return jax.tree.map(lambda old, one: old.at[number].set(one), new, Segment(flat, ends, threshold))  # type: ignore[no-any-return]
+            return jax.tree.map(lambda old, one: old.at[number].set(one), new, Segment(flat, ends, threshold))
 
-        return lax.fori_loop(0, count, refit, found)  # type: ignore[no-any-return]
+        return lax.fori_loop(0, count, refit, found)
 
 
 def _without_repeats(cloud: Cloud) -> Cloud:

@@ -18,6 +18,13 @@ from jaxfit.numerics.selection import median, middle_pair, select
 from jaxfit.numerics.sums import moments, total
 from jaxfit.status import Status
 
+MOST_IN_32_BITS = 2**16
+"""More points have more pairs than an int32 counts."""
+FLOATS_PER_PAIRING, FLOATS_TO_SORT = 4, 128
+"""For each point: times their number where all pairs are formed, and otherwise."""
+SPREAD, NUDGE = 6, 1e-4
+"""The search spans so many median deviations of some slopes. It starts off them, where rounding blurs counts."""
+
 
 @dataclass(frozen=True)
 class TheilSen(Method):
@@ -35,7 +42,11 @@ class TheilSen(Method):
             raise ValueError("TheilSen fits a straight line in one x, with an intercept. For other models use MM")
         if form.weighting == "sigma":
             raise ValueError("TheilSen uses only the order of the slopes, so sigma has no meaning for it. Try Huber")
-        return (Stage(type(self).solve, Cost(per_point=4 * n if n <= MOST_FOR_ALL_PAIRS else 128)),)
+        return (
+            Stage(
+                type(self).solve, Cost(per_point=FLOATS_PER_PAIRING * n if n <= MOST_FOR_ALL_PAIRS else FLOATS_TO_SORT)
+            ),
+        )
 
     def outputs(self, form: Form) -> dict[str, Output]:
         return {"pvalue": Output()}
@@ -63,7 +74,7 @@ class Pairs:
     """The points, and what is needed to rank their slopes."""
 
     def __init__(self, problem: Problem) -> None:
-        if len(problem) > 2**16 and not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
+        if len(problem) > MOST_IN_32_BITS and jax.dtypes.canonicalize_dtype(int) == np.int32:
             raise ValueError("TheilSen cannot count the pairs of over 65,536 points in 32 bits; pass NumPy arrays")
         usable = problem.present & problem.finite
         first = jnp.argmax(usable)
@@ -77,10 +88,11 @@ class Pairs:
         self.probe = slope_probe(self.x, self.y)
 
         partner = jnp.arange(len(x)) + (self.n + 1) // 2
-        some = slopes_between(self.x, self.y, *(v.at[partner].get(mode="fill") for v in (self.x, self.y)))
+        some = slopes_between(self.x, self.y, *(jnp.asarray(v).at[partner].get(mode="fill") for v in (self.x, self.y)))
         centre = jnp.nan_to_num(median(some), posinf=0, neginf=0)
-        self.spread = 6 * jnp.nan_to_num(median(jnp.abs(some - centre)), posinf=0) + epsilon(x) ** 0.5 * jnp.abs(centre)
-        self.guess = centre + 1e-4 * self.spread  # off the slopes themselves, where rounding blurs the count
+        deviation = jnp.nan_to_num(median(jnp.abs(some - centre)), posinf=0)
+        self.spread = SPREAD * deviation + epsilon(x) ** 0.5 * jnp.abs(centre)
+        self.guess = centre + NUDGE * self.spread
 
         weights = jnp.where(problem.present, problem.weights, problem.weights[first])
         self.status = first_failure(
@@ -136,6 +148,5 @@ def _solve_bounds(problem: Problem, level: float) -> Estimate:
         return select(pairs.probe, jnp.clip(rank, 1, pairs.count), pairs.count, pairs.guess, pairs.spread)[0]
 
     slopes = jnp.where((reach == reach) & (pairs.n > 2), lax.map(slope_of, ranks), np.nan)
-    return Estimate.of_no_curve(problem, pairs.status).with_extras(
-        bounds=jnp.stack([jnp.full_like(slopes, np.nan), slopes])
-    )
+    bounds = jnp.stack([jnp.full_like(slopes, np.nan), slopes])
+    return Estimate.of_no_curve(problem, pairs.status).with_extras(bounds=bounds)

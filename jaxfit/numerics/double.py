@@ -12,7 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.numerics.floats import Array, namespace, pin, truncate
+from jaxfit.numerics.floats import Array, half_length, namespace, pin, truncate
+
+LAST_BITS = 2**11 - 1
+"""Those of an int64 that a float64 may have no room for."""
 
 
 @jax.tree_util.register_dataclass
@@ -69,7 +72,7 @@ def exact_sum(a: Array, b: Array) -> Double:
 
 
 def exact_product(a: Array, b: Array) -> Double:
-    half = jnp.finfo(a.dtype).nmant // 2 + 1
+    half = half_length(a)
     a_high, b_high = truncate(a, half), truncate(b, half)
     a_low, b_low = pin(a - a_high), pin(b - b_high)
     product = pin(a * b)
@@ -92,7 +95,7 @@ def powers(value: Double, degree: int) -> Double:
 def from_ticks(ticks: Array, per_unit: float = 1.0, dtype: Any = np.float64) -> Double:
     """Integers too wide for a float, divided by `per_unit`. The int64 that stands for NaT becomes NaN."""
     xp = namespace(ticks)
-    last_bits = ticks & 2047
+    last_bits = ticks & LAST_BITS
     value = _renormalise((ticks - last_bits).astype(dtype), last_bits.astype(dtype))
     if per_unit != 1:
         value = value / Double.of(xp.asarray(per_unit, dtype))

@@ -10,6 +10,9 @@ from jax import lax
 Array: TypeAlias = jax.Array | np.ndarray
 """A NumPy array, a JAX array or a tracer."""
 
+LEAST_SQUARE_64, LEAST_SQUARE_32 = 1e-270, 1e-34
+"""A smaller sum of squares may have lost terms to underflow."""
+
 
 def namespace(*values: object) -> Any:
     """`jax.numpy` if any value is a JAX array, else `numpy`."""
@@ -42,6 +45,11 @@ def same_width_int(value: Array) -> np.dtype:
     return np.dtype(f"int{8 * value.dtype.itemsize}")
 
 
+def half_length(value: Array) -> int:
+    """The bits to drop from two significands for their product to be exact."""
+    return int(jnp.finfo(value.dtype).nmant) // 2 + 1
+
+
 def truncate(value: Array, dropped_bits: int) -> Array:
     """`value` with the last bits of its significand cleared."""
     return (value.view(same_width_int(value)) & -(1 << dropped_bits)).view(value.dtype)
@@ -68,7 +76,8 @@ def norm(vectors: Array) -> Array:
         return xp.abs(vectors[..., 0])
     if xp is np:
         squares = np.einsum("...i,...i->...", vectors, vectors)
-        if not ((squares < (1e-270 if squares.itemsize == 8 else 1e-34)) | (squares == np.inf)).any():
+        least = LEAST_SQUARE_64 if squares.itemsize == 8 else LEAST_SQUARE_32
+        if not ((squares < least) | (squares == np.inf)).any():
             return np.sqrt(squares)
     largest = xp.abs(vectors).max(axis=-1)
     unit = xp.where(largest > 0, largest, 1)

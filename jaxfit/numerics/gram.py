@@ -11,6 +11,9 @@ from jaxfit.numerics.double import Double, exact_sum
 from jaxfit.numerics.floats import Array, pin
 from jaxfit.numerics.sums import FEW_COLUMNS, block_length, even_block, sum_each, symmetric
 
+MOST_AT_ONCE = 16
+"""With more columns, a Gram matrix for each block would outgrow the data."""
+
 
 def double_gram(columns: Double) -> Double:
     """`columns @ columns.T` for (k, n) entries up to one, to the precision of a `Double`.
@@ -24,7 +27,7 @@ def double_gram(columns: Double) -> Double:
     block = even_block(n, block)
     blocks = columns.map(lambda part: jnp.pad(part, ((0, 0), (0, -n % block))).reshape(k, -1, block).swapaxes(0, 1))
     zero = Double.of(jnp.zeros((k, k), columns.high.dtype))
-    if k > 16:  # a Gram matrix per block would outgrow the data
+    if k > MOST_AT_ONCE:
         return lax.scan(lambda gram, rows: (gram + _sliced_gram(rows), None), zero, blocks)[0]
     return _double_total(jax.vmap(_sliced_gram)(blocks), zero)
 

@@ -15,6 +15,11 @@ from jaxfit.numerics.sums import product
 
 Matrix = TypeVar("Matrix", Double, jax.Array)
 
+CHOLESKY_SHIFT = 16
+"""This many roundings for each row, added to the diagonal, keep any Gram matrix positive definite."""
+MOST_BY_ELIMINATION = 10
+"""For a larger matrix, LAPACK is worth its call."""
+
 
 def one_at_a_time(function: Callable) -> Callable:
     """`function`, which calls LAPACK, as a loop under `vmap` on a CPU.
@@ -51,14 +56,14 @@ def inverse_root(matrix: Array) -> Array:
     size = len(matrix)
     if size == 1:
         return jnp.sqrt(1 / matrix)  # XLA does not vectorise the reciprocal of a root
-    if size > 10:
+    if size > MOST_BY_ELIMINATION:
         return _inverse_root_by_lapack(matrix)
     reduced = eliminate(jnp.concatenate([matrix, jnp.eye(size, dtype=matrix.dtype)], axis=1), size - 1)
     return reduced[:, size:].T / jnp.sqrt(jnp.diagonal(reduced))
 
 
 @one_at_a_time
-def _inverse_root_by_lapack(matrix: Array) -> Array:
+def _inverse_root_by_lapack(matrix: jax.Array) -> Array:
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     return lax.linalg.triangular_solve(lax.linalg.cholesky(matrix), identity, left_side=True, lower=True).T
 
@@ -77,6 +82,6 @@ def semidefinite_root(matrix: Array) -> Array:
     backward = matrix[::-1, ::-1]
     limits = jnp.finfo(matrix.dtype)
     floor = 4 * limits.eps * jnp.diagonal(backward) + limits.tiny**0.5
-    reduced = jnp.triu(eliminate(backward + jnp.diag(floor), len(matrix) - 1))
+    reduced = jnp.triu(eliminate(jnp.add(backward, jnp.diag(floor)), len(matrix) - 1))
     root = (reduced.T / jnp.sqrt(jnp.maximum(jnp.diagonal(reduced), floor)))[::-1, ::-1]
     return jnp.where(jnp.trace(matrix) == 0, 0, root)

@@ -1,8 +1,9 @@
 """Counting the slopes between all pairs of points, for `selection.select`. Absent points are NaN."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -12,7 +13,9 @@ from jaxfit.numerics.selection import Probe, array_probe, from_keys, to_keys
 from jaxfit.numerics.sums import count_of, sum_each
 
 MOST_FOR_ALL_PAIRS = 256
+"""Up to this many points, forming every pair is quicker than sorting."""
 COUNTED_LEVELS = 7
+"""So many levels of the merge sort are done at once, by comparing all pairs within blocks."""
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
@@ -24,7 +27,9 @@ def arranged(*keys: Array) -> tuple[Array, ...]:
     """As the functions below want them: in order, with NaN last, unless they are few."""
     if len(keys[0]) <= MOST_FOR_ALL_PAIRS:
         return keys
-    return tuple(map(from_keys, lax.sort(tuple(map(to_keys, keys)), num_keys=len(keys), is_stable=False)))
+    return tuple(
+        from_keys(key) for key in lax.sort([to_keys(key) for key in keys], num_keys=len(keys), is_stable=False)
+    )
 
 
 def earlier_equals(*keys: Array) -> Array:
@@ -60,12 +65,18 @@ def slope_probe(x: Array, y: Array) -> Probe:
     return probe
 
 
+class _Merged(NamedTuple):
+    keys: jax.Array
+    order: jax.Array
+    reversals: Array
+
+
 def _merge_sort(values: Array) -> tuple[Array, Array]:
     """The ascending order, later items first among equals, and the number of pairs that it reverses."""
     n = len(values)
     places = jnp.arange(n, dtype=np.int32)
 
-    def merge(level: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def merge(level: Array, state: _Merged) -> _Merged:
         keys, order, reversals = state
         level = level.astype(np.int32)
         width = 1 << level
@@ -82,16 +93,17 @@ def _merge_sort(values: Array) -> tuple[Array, Array]:
         ahead = lax.fori_loop(0, level + 1, halve, sibling) - sibling
         source = _inverse(jnp.minimum(start, sibling) + (places - start) + ahead)
         keys, order = (items.at[source].get(**IN_BOUNDS) for items in (keys, order))
-        return keys, order, reversals + jnp.where(on_left, ahead, 0).sum(dtype=int)
+        return _Merged(keys, order, reversals + jnp.where(on_left, ahead, 0).sum(dtype=int))
 
     order, reversals = _sorted_in_blocks(values)
     keys = to_keys(values[order])
     last = keys.dtype.type(np.iinfo(keys.dtype).max)
-    first = jnp.minimum(keys, last - 1), order, reversals
-    return lax.fori_loop(COUNTED_LEVELS, (n - 1).bit_length(), merge, first)[1:]  # type: ignore[no-any-return]
+    first = _Merged(jnp.minimum(keys, last - 1), order, reversals)
+    merged = lax.fori_loop(COUNTED_LEVELS, (n - 1).bit_length(), merge, first)
+    return merged.order, merged.reversals
 
 
-def _sorted_in_blocks(values: Array) -> tuple[Array, Array]:
+def _sorted_in_blocks(values: Array) -> tuple[jax.Array, Array]:
     """`_merge_sort` within blocks, by comparing all their pairs, which vectorises."""
     n, size = len(values), 1 << COUNTED_LEVELS
     blocks = jnp.pad(values, (0, -n % size), constant_values=np.nan).reshape(-1, size)
@@ -103,6 +115,6 @@ def _sorted_in_blocks(values: Array) -> tuple[Array, Array]:
     return order, passed.astype(int).sum()
 
 
-def _inverse(permutation: Array) -> Array:
+def _inverse(permutation: Array) -> jax.Array:
     places = jnp.arange(len(permutation), dtype=np.int32)
     return jnp.zeros_like(places).at[permutation].set(places, **IN_BOUNDS)

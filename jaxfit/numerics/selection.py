@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -13,12 +14,20 @@ from jaxfit.numerics.sums import reduce_each
 Probe = Callable[[Array], tuple[Array, Array, Array]]
 """For a pivot: how many values are at most it, the largest of those, and the smallest of the others."""
 
+OVERSHOOT = 1.25
+"""A stride aims this far past the rank, to bracket it."""
+CENTRAL, CENTRAL_EVERY = (0.3, 0.7), 4
+"""Now and then the pivot is kept to this part of the bracket, as interpolation can creep from one side."""
+HALVE_FROM, HALVE_EVERY, MOST_PROBES = 8, 3, 200
+"""Halving the range of the keys this often exhausts their 64 bits within that many probes."""
+FEW = 9
+
 
 def _flip_negatives(bits: Array) -> Array:
     return bits ^ ((bits >> (8 * bits.dtype.itemsize - 1)) & np.iinfo(bits.dtype).max)
 
 
-def to_keys(values: Array) -> Array:
+def to_keys(values: Array) -> jax.Array:
     """Integers in the order of the floats, with NaN last. Integer minima and maxima vectorise."""
     keys = _flip_negatives(values.view(same_width_int(values)))
     return jnp.where(values == values, jnp.where(values == 0, 0, keys), np.iinfo(keys.dtype).max)
@@ -68,12 +77,12 @@ def select(probe: Probe, rank: Array, count: Array, guess: Array, spread: Array)
         under_low, up_to_high = jnp.where(over, s.under_low, found), jnp.where(over, found, s.up_to_high)
 
         # Stride out until the rank is bracketed, then interpolate; halving the keys now and then bounds the work.
-        stride = jnp.where(over, high, low) + ((rank - found).astype(dtype) - 0.5 + over) * s.spacing * 1.25
+        stride = jnp.where(over, high, low) + ((rank - found).astype(dtype) - 0.5 + over) * s.spacing * OVERSHOOT
         share = ((rank - under_low).astype(dtype) - 0.5) / jnp.maximum(up_to_high - under_low - 1, 1).astype(dtype)
-        share = jnp.where(s.step % 4 == 3, jnp.clip(share, 0.3, 0.7), share)
+        share = jnp.where(s.step % CENTRAL_EVERY == CENTRAL_EVERY - 1, jnp.clip(share, *CENTRAL), share)
         pivot = jnp.where(jnp.isinf(low) | jnp.isinf(high), stride, low + (high - low) * share)
         a, b = to_keys(low), to_keys(high)
-        usable = (pivot >= low) & (pivot < high) & ((s.step < 8) | (s.step % 3 != 2))
+        usable = (pivot >= low) & (pivot < high) & ((s.step < HALVE_FROM) | (s.step % HALVE_EVERY != HALVE_EVERY - 1))
         pivot = jnp.where(usable, pivot, from_keys((a >> 1) + (b >> 1) + (a & b & 1)))
         return _Selection(s.step + 1, pivot, 2 * s.spacing, low, under_low, high, up_to_high, after_high)
 
@@ -82,7 +91,9 @@ def select(probe: Probe, rank: Array, count: Array, guess: Array, spread: Array)
     first = _Selection(
         zero, jnp.nan_to_num(guess), spacing, -infinity, zero, infinity, count.astype(rank.dtype), infinity
     )
-    s = lax.while_loop(lambda s: (s.low < s.high) & (s.step < 200) & (rank > 0) & (rank <= count), narrow, first)
+    s = lax.while_loop(
+        lambda s: (s.low < s.high) & (s.step < MOST_PROBES) & (rank > 0) & (rank <= count), narrow, first
+    )
     return s.high, jnp.where(s.up_to_high > rank, s.high, jnp.fmax(s.after_high, s.high))
 
 
@@ -102,7 +113,7 @@ def median(values: Array, count: Array | None = None) -> Array:
 
 
 def median_of_few(values: Array, count: Array) -> Array:
-    """A cheap central value along the first axis, from nine spread over the first `count` rows."""
-    few = values[jnp.arange(1, 18, 2) * count // 18]
+    """A cheap central value along the first axis, from `FEW` spread over the first `count` rows."""
+    few = values[jnp.arange(1, 2 * FEW, 2) * count // (2 * FEW)]
     below = (few[None] < few[:, None]).sum(axis=1)
-    return jnp.where(below <= 4, few, -np.inf).max(axis=0)
+    return jnp.where(below <= FEW // 2, few, -np.inf).max(axis=0)

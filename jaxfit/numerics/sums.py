@@ -15,17 +15,26 @@ from jaxfit.numerics.floats import Array, same_width_int
 
 FEW_COLUMNS = 6
 """Up to this many columns, explicit products beat a matrix product."""
+FEW_PRODUCTS = 16
+"""The same for the entries of a cross product."""
+BLOCKS = {8: 2048, 4: 256}
+"""By bytes per number, how many terms are added in a row before rounding would build up."""
+SHORT_BLOCK = 32
+"""Over a long series float32 errors share a sign, so its blocks are shorter still."""
+MOST_SHORTENING = 32
+"""A block may be this many times shorter, to divide the points evenly."""
+MOST_ENTRIES_PER_POINT = 32
+"""With more, a cross product for each block would take far more memory than the data."""
 
 
 def block_length(values: Array) -> int:
-    """How many terms are added in a row before rounding would build up."""
-    return 2048 if values.dtype.itemsize == 8 else 256
+    return BLOCKS.get(values.dtype.itemsize, BLOCKS[4])
 
 
 def even_block(n: int, most: int) -> int:
     """A block length that divides each device's share of n points, so that blocks move no data; else `most`."""
     share = n // math.gcd(n, jax.device_count())
-    return next((length for length in range(most, most // 32, -1) if share % length == 0), most)
+    return next((length for length in range(most, most // MOST_SHORTENING, -1) if share % length == 0), most)
 
 
 def reduce_each(terms: Sequence[Array], starts: Sequence[float], operations: Sequence[Callable]) -> list[Array]:
@@ -48,8 +57,7 @@ def _sum_blocks(terms: Sequence[Array]) -> list[Array]:
         return [jnp.sum(term, axis=-1, dtype=term.dtype) for term in terms]
     if n <= block:
         return reduce_each(terms, [0] * len(terms), [lax.add] * len(terms))
-    # Over a long series float32 errors share a sign, so its blocks are shorter still.
-    block = even_block(n, block if block > 256 else 32)
+    block = even_block(n, block if block == BLOCKS[8] else SHORT_BLOCK)
     whole = n - n % block
     sums = _sum_blocks(_sum_blocks([term[..., :whole].reshape(*lead, -1, block) for term in terms]))
     if whole == n:
@@ -102,11 +110,11 @@ def product(a: Array, b: Array) -> Array:
 def cross(a: Array, b: Array) -> Array:
     """`a.T @ b` for (n, j) and (n, k) arrays."""
     (n, rows), columns = a.shape, b.shape[1]
-    if rows * columns <= 16 or n == 1 == min(rows, columns):
+    if rows * columns <= FEW_PRODUCTS or n == 1 == min(rows, columns):
         sums = sum_each([a[:, i] * b[:, j] for i in range(rows) for j in range(columns)])
         return jnp.stack(sums).reshape(rows, columns)
     block = even_block(n, block_length(a))
-    if n <= block_length(a) or n % block or rows * columns > 32 * block:
+    if n <= block_length(a) or n % block or rows * columns > MOST_ENTRIES_PER_POINT * block:
         return jnp.matmul(a.T, b, precision=lax.Precision.HIGHEST)
     blocks = a.reshape(-1, block, rows), b.reshape(-1, block, columns)
     return jnp.einsum("bni,bnj->bij", *blocks, precision=lax.Precision.HIGHEST).sum(axis=0)
@@ -130,10 +138,12 @@ class Moments(NamedTuple):
         return Moments(self.n_obs, self.weight, x, y, xx, xy, yy)
 
 
-def moments(x: Array, y: Array, weights: Array, counted: Array | None = None) -> Moments:
+def moments(x: Array, y: Array, weights: Array | None, counted: Array | None = None) -> Moments:
     """Moments of (n, p) features and (n,) responses. `weights=None` gives one to each counted point."""
     p = x.shape[1]
-    counted = weights > 0 if counted is None else counted
+    if counted is None:
+        assert weights is not None
+        counted = weights > 0
     ones = counted.astype(y.dtype if y.dtype == np.float64 else np.int32)  # exact either way, and converts fast
     if p > FEW_COLUMNS:
         w = counted.astype(y.dtype) if weights is None else weights

@@ -7,6 +7,7 @@ import numpy as np
 from jax import lax
 
 from jaxfit.methods.scan.widths import Widths, deviation_of, roughness
+from jaxfit.methods.search.noise import CORE
 from jaxfit.methods.shared.geometry import Cloud, Flat, Ray, along
 from jaxfit.numerics.control import choose, only_if
 from jaxfit.numerics.floats import Array
@@ -27,6 +28,16 @@ CHANCE_ROW = 20
 """So few are no evidence of evenness. With m times as many, it may be m² times as wide as usual."""
 SURROUNDINGS = 6
 """Clutter is counted out to this many thresholds."""
+MOST_CLUTTER = 0.75
+"""No larger share of the members, or of their squares, is put down to clutter: chance could make the rest vanish."""
+RARE_GAP = 4
+"""Among n random spacings, one of log(n) and this many means turns up once in 50 times."""
+NEAR_LIMIT = 0.9
+"""A threshold at this share of the usual limit may be held back by it."""
+LONGER, WIDER = 1.02, 1.1
+"""Growth goes on while it multiplies the points, or the limit of the threshold, by more."""
+POINTS_PER_END = 20
+"""Clutter may prolong the ends, so at each, one point in this many is left out of the mean spacing."""
 REFITS, MOST_ROUNDS = 3, 12
 
 
@@ -68,14 +79,12 @@ def grow(shape: Ray, scan: Cloud, free: Array, seed: Segment, widths: Widths, wa
             threshold = _threshold(
                 shape, deviation(shape, cloud, Segment(flat, ends, threshold), members), count_of(members)
             )
-            threshold = jnp.maximum(jnp.minimum(threshold, limit), 2.5 * widths.floor)
+            threshold = jnp.maximum(jnp.minimum(threshold, limit), CORE * widths.floor)
         return Segment(flat, ends + product(old.point - flat.point, flat.vector), threshold)
 
     def limit_of(segment: Segment, chain: Chain) -> Array:
         """Clutter that happens to lie in a row comes in clumps. A line that is just noisier than the rest does not."""
-        no_clumps = (
-            chain.largest_gap < (jnp.log(chain.size) + 4) * chain.mean_spacing + 2 * segment.threshold
-        )  # as random spacing is, 49 times in 50
+        no_clumps = chain.largest_gap < (jnp.log(chain.size) + RARE_GAP) * chain.mean_spacing + 2 * segment.threshold
         even = (chain.spacing > EVEN_SPACING * chain.mean_spacing) & no_clumps
 
         def own_limit(members: Array) -> Array:
@@ -83,7 +92,7 @@ def grow(shape: Ray, scan: Cloud, free: Array, seed: Segment, widths: Widths, wa
             supported = widths.usual * (chain.size / CHANCE_ROW) ** 2
             return jnp.fmax(jnp.minimum(_threshold(shape, ROUGHER * noise, chain.size), supported), widths.usual)
 
-        needed = even & (segment.threshold > 0.9 * widths.usual)
+        needed = even & (segment.threshold > NEAR_LIMIT * widths.usual)
         return only_if(needed, own_limit, members_of(shape, cloud, segment), widths.usual)
 
     def extend(last: Growth) -> Growth:
@@ -92,14 +101,9 @@ def grow(shape: Ray, scan: Cloud, free: Array, seed: Segment, widths: Widths, wa
         chain = _chain_between(jnp.where(near, along(cloud, flat), np.nan), ends, threshold)
         segment = Segment(flat, chain.ends, threshold)
         limit = limit_of(segment, chain) if widths.given is None else threshold
-        rescales = (limit < threshold) | (threshold >= last.limit) & (limit > 1.1 * threshold)
-        return Growth(
-            segment,
-            chain,
-            limit,
-            last.rounds + 1,
-            (chain.size > 2) & ((chain.size > 1.02 * last.chain.size) | rescales),
-        )
+        rescales = (limit < threshold) | (threshold >= last.limit) & (limit > WIDER * threshold)
+        growing = (chain.size > 2) & ((chain.size > LONGER * last.chain.size) | rescales)
+        return Growth(segment, chain, limit, last.rounds + 1, growing)
 
     zero = jnp.zeros_like(seed.threshold)
     first = Growth(
@@ -108,7 +112,7 @@ def grow(shape: Ray, scan: Cloud, free: Array, seed: Segment, widths: Widths, wa
     return lax.while_loop(lambda last: last.growing & (last.rounds < MOST_ROUNDS), extend, first)
 
 
-def beside(cloud: Cloud, segment: Segment, margin: Array = 0.5) -> Array:
+def beside(cloud: Cloud, segment: Segment, margin: Array | float = 0.5) -> Array:
     """Which points lie between the ends, give or take this many thresholds."""
     positions, slack = along(cloud, segment.flat), margin * segment.threshold
     return (positions >= segment.ends[0] - slack) & (positions <= segment.ends[1] + slack)
@@ -125,10 +129,10 @@ def deviation(shape: Ray, cloud: Cloud, segment: Segment, members: Array) -> Arr
     count, squares, outside = sum_each(
         [jnp.where(mask, term, 0) for mask, term in ((members, 1.0), (members, squared), (around, 1.0))]
     )
-    clutter = jnp.minimum(outside / (SURROUNDINGS**codimension - 1), 0.75 * count)
+    clutter = jnp.minimum(outside / (SURROUNDINGS**codimension - 1), MOST_CLUTTER * count)
     own = squares - clutter * segment.threshold**2 * codimension / (codimension + 2)
-    # Chance can make that vanish, so it takes away only so much at a time.
-    return jnp.sqrt(jnp.maximum(own, squares / 4) / (codimension * jnp.maximum(count - clutter - 2, 1)))
+    own = jnp.maximum(own, squares * (1 - MOST_CLUTTER))
+    return jnp.sqrt(own / (codimension * jnp.maximum(count - clutter - 2, 1)))
 
 
 def _threshold(shape: Ray, deviation: Array, count: Array) -> Array:
@@ -156,6 +160,6 @@ def _chain_between(positions: Array, ends: Array, threshold: Array) -> Chain:
     inside = (starts == starts[best]) & (ordered == ordered)
     first, size = starts[best], count_of(inside)
     largest_gap = jnp.where(inside & (places > first), gaps, 0).max()
-    last, tail = first + size - 1, size // 20  # clutter may prolong the ends
+    last, tail = first + size - 1, size // POINTS_PER_END
     mean_spacing = (ordered[last - tail] - ordered[first + tail]) / (size - 1 - 2 * tail)
     return Chain(ordered[jnp.stack([first, last])], size.astype(gaps.dtype), spacing, mean_spacing, largest_gap)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfit.methods.search.noise import CORE
 from jaxfit.methods.search.normalized import Normalized
 from jaxfit.methods.shared.geometry import Cloud, Flat, Ray
 from jaxfit.methods.shared.sampling import positions_by_rank, probes
@@ -21,6 +22,10 @@ SPARSE, DENSE = {1: 1.25, 2: 0.7}, {1: 4.5, 2: 1.2}
 """From simulated lines of codimension c: the deviation is SPARSE h, or if more, DENSE h (h / spacing)^(1 / c)."""
 DOUBT = 1.5
 """A power of h is less certain than h, and too low a limit loses the line."""
+OF_OFFSET, OF_ARITHMETIC = 4, 128
+"""The roundings in a distance: so many of the size of the origin, and so many of one."""
+OVER_FOUND, LOWEST = 2, 0.6
+"""The limit falls to this multiple of the thresholds found, but not under this share of itself."""
 
 
 class Widths(NamedTuple):
@@ -32,23 +37,23 @@ class Widths(NamedTuple):
     usual: Array
 
     @staticmethod
-    def of(shape: Ray, data: Normalized, cloud: Cloud, threshold: Array | None) -> "Widths":
+    def of(shape: Ray, data: Normalized, cloud: Cloud, threshold: float | None) -> "Widths":
         basis, sample = data.basis, data.sample
         origin = jnp.append(basis.origin, basis.level) / basis.y_unit
         step = grid_step(jax.vmap(Readings.of)(sample.coordinates, -origin))
-        floor = jnp.maximum(step / 2, epsilon(step) * (4 * jnp.abs(origin).sum() + 128))
+        floor = jnp.maximum(step / 2, epsilon(step) * (OF_OFFSET * jnp.abs(origin).sum() + OF_ARITHMETIC))
         if threshold is not None:
             given = threshold / basis.y_unit
             return Widths(given, step, jnp.minimum(floor, given), given)
         usual = USUAL * roughness(shape, cloud, cloud.y == cloud.y, step)
-        return Widths(None, step, floor, jnp.fmax(usual, 2.5 * floor))
+        return Widths(None, step, floor, jnp.fmax(usual, CORE * floor))
 
     def after(self, thresholds: Array) -> "Widths":
         """Clutter roughens a scan, so the walls found so far, whose thresholds these are, may lower the limit."""
         if self.given is not None:
             return self
-        usual = jnp.fmin(jnp.maximum(2 * median(thresholds), 0.6 * self.usual), self.usual)
-        return self._replace(usual=jnp.maximum(usual, 2.5 * self.floor))
+        usual = jnp.fmin(jnp.maximum(OVER_FOUND * median(thresholds), LOWEST * self.usual), self.usual)
+        return self._replace(usual=jnp.maximum(usual, CORE * self.floor))
 
 
 def roughness(shape: Ray, cloud: Cloud, members: Array, step: Array) -> Array:
@@ -75,7 +80,7 @@ def deviation_of(shape: Ray, roughness: Array, spacing: Array) -> Array:
     return roughness * jnp.fmax(SPARSE[shape.codimension], dense)
 
 
-def nearest(cloud: Cloud, point: Array, among: Array) -> Array:
+def nearest(cloud: Cloud, point: Array, among: Array | bool) -> Array:
     """The number of the nearest point elsewhere. With that in the low bits of its distance, one minimum finds it."""
     squared = _squared_distances(cloud, point)
     integer, low_bits = same_width_int(squared), 2 ** (len(squared) - 1).bit_length() - 1
@@ -86,4 +91,5 @@ def nearest(cloud: Cloud, point: Array, among: Array) -> Array:
 
 
 def _squared_distances(cloud: Cloud, point: Array) -> Array:
-    return sum((column - coordinate) ** 2 for column, coordinate in zip((*cloud.x.T, cloud.y), point, strict=True))
+    squares = [(column - coordinate) ** 2 for column, coordinate in zip((*cloud.x.T, cloud.y), point, strict=True)]
+    return sum(squares[1:], squares[0])

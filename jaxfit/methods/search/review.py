@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxfit.methods.search.noise import CORE, Found
 from jaxfit.methods.search.normalized import Normalized
-from jaxfit.methods.search.spreading import after_ties, signs_of_ties, spread_ties
+from jaxfit.methods.search.spreading import Reviewed, Spread, after_ties, signs_of_ties, spread_ties
 from jaxfit.methods.search.threshold import SMALLEST_BAND
 from jaxfit.methods.shared.geometry import Cloud, Graph, Plane
 from jaxfit.methods.shared.residuals import NORMAL_MAD
@@ -44,47 +44,33 @@ class _Review(NamedTuple):
 
 def reviewed(
     shape: Plane, data: Normalized, cloud: Cloud, search: Callable[[Cloud], Found], thorough: bool
-) -> tuple[Found, Array]:
-    """The line that `search` finds, and a y that stands for a missing reading, or NaN.
-
-    Unless `thorough`, a line that may be owed to ties is only marked as doubtful.
-    """
-    no: Array
-    no_fill: Array
+) -> Reviewed:
+    """The line that `search` finds. Unless `thorough`, one that may be owed to ties is only marked as doubtful."""
+    review_ties = spread_ties if thorough else signs_of_ties
     no, no_fill = jnp.asarray(False), jnp.full((), np.nan, cloud.y.dtype)
 
     def attempt(state: _Review) -> _Review:
         """A loop, so that the search compiles once."""
         found = search(state.cloud)
         exact = found.structure.deviation <= data.rounding(found.structure.flat) + NEXT_TO_EXACT
-        searched = state.cloud, found
+        untied = Spread(no, state.cloud, state.lattice)
         tied, spread, lattice = only_if(
-            exact & ~state.spread, lambda two: review_ties(*two), searched, (no, state.cloud, state.lattice)
+            exact & ~state.spread, lambda given: review_ties(shape, data, *given), (state.cloud, found), untied
         )
         after = state._replace(found=found, again=no)
         if isinstance(shape, Graph) and shape.features == 1 and shape.intercept:
             suspect = (state.blob_precision > 0) | ~exact & _may_be_blob(shape, state.cloud, found)
-            after = only_if(suspect & ~tied, lambda two: _review_blob(shape, data, *two), (state, found), after)
+            after = only_if(suspect & ~tied, lambda given: _review_blob(shape, data, *given), (state, found), after)
         if thorough:
             return choose(tied, state._replace(cloud=spread, spread=tied, lattice=lattice, again=tied), after)
         return after._replace(found=after.found._replace(doubtful=state.found.doubtful | found.doubtful | tied))
 
-    def review_ties(points: Cloud, found: Found) -> tuple[Array, Cloud, Array]:
-        if thorough:
-            return spread_ties(shape, data, points, found)
-        suspect, lattice = signs_of_ties(shape, data, points, found)
-        return suspect, points, lattice
-
     first = _Review(cloud, Found.blank(cloud), no, jnp.zeros_like(no_fill), jnp.zeros_like(no_fill), ~no)
     last = lax.while_loop(lambda state: state.again, attempt, first)
+    plain = Reviewed(last.found, no_fill)
     if not thorough:
-        return last.found, no_fill
-    return only_if(
-        last.spread,
-        lambda three: after_ties(shape, data, *three),
-        (cloud, last.found, last.lattice),
-        (last.found, no_fill),
-    )
+        return plain
+    return only_if(last.spread, lambda given: after_ties(shape, data, *given), (cloud, last.found, last.lattice), plain)
 
 
 def _may_be_blob(shape: Plane, cloud: Cloud, found: Found) -> Array:

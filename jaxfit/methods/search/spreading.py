@@ -1,5 +1,7 @@
 """An exact fit that may be owed to ties: judging it, and spreading the ties for another search."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -35,6 +37,21 @@ POINTS_PER_WALL_POINT = 4
 """Other walls meet this one if they hold more than one in so many of the other points."""
 
 
+class Spread(NamedTuple):
+    tied: Array
+    """The exact fit is owed to ties."""
+    cloud: Cloud
+    """With each tie spread over its interval."""
+    lattice: Array
+    """The step that shows in the residuals, or zero."""
+
+
+class Reviewed(NamedTuple):
+    found: Found
+    fill: Array
+    """A y that stands for a missing reading, or NaN."""
+
+
 def _readings(shape: Plane, data: Normalized, cloud: Cloud) -> Readings:
     """A row for each coordinate that can be wrong: y alone, or all if distance is at right angles."""
     basis = data.basis
@@ -48,19 +65,18 @@ def _across(found: Found, coordinates: int) -> Array:
     return jnp.argmax(jnp.abs(found.structure.flat.vector[-coordinates:]))
 
 
-def signs_of_ties(shape: Plane, data: Normalized, cloud: Cloud, found: Found) -> tuple[Array, Array]:
-    """Whether an exact fit may be owed to ties, among its members or its residuals; and the step of the latter."""
+def signs_of_ties(shape: Plane, data: Normalized, cloud: Cloud, found: Found) -> Spread:
+    """Whether an exact fit may be owed to ties, among its members or its residuals. The cloud stays as it is."""
     every, members = _readings(shape, data, cloud), found.members(shape, cloud)
     readings = take(every, _across(found, len(every.values)))
     step = lattice_step(readings, along(cloud, found.structure.flat), found.threshold)
     mostly_tied = 2 * count_of(members & (readings.copies(readings.present) > 1)) >= count_of(members)
-    return mostly_tied | (step > 0), step
+    return Spread(mostly_tied | (step > 0), cloud, step)
 
 
-def spread_ties(shape: Plane, data: Normalized, cloud: Cloud, found: Found) -> tuple[Array, Cloud, Array]:
-    """Whether an exact fit is owed to ties; the cloud with each tie spread over its interval; and the lattice."""
+def spread_ties(shape: Plane, data: Normalized, cloud: Cloud, found: Found) -> Spread:
     every, members = jax.vmap(find_ties)(_readings(shape, data, cloud)), found.members(shape, cloud)
-    (coordinates, n), (suspect, lattice) = every.widths.shape, signs_of_ties(shape, data, cloud, found)
+    (coordinates, n), (suspect, _, lattice) = every.widths.shape, signs_of_ties(shape, data, cloud, found)
     across = _across(found, coordinates)
     ties, on_grid = take(every, across), (every.copies > 1).all(axis=0)
     ties = ties._replace(steps=jnp.maximum(ties.steps * on_grid, lattice))
@@ -72,7 +88,7 @@ def spread_ties(shape: Plane, data: Normalized, cloud: Cloud, found: Found) -> t
     counters = jnp.arange(n) * coordinates + jnp.arange(coordinates)[:, None]
     shifts = widths * (uniform(~data.problem.key, counters) - 0.5)
     x = cloud.x if isinstance(shape, Graph) else cloud.x + shifts[:-1].T
-    return suspect & ~exact, cloud._replace(x=x, y=cloud.y + shifts[-1]), lattice
+    return Spread(suspect & ~exact, cloud._replace(x=x, y=cloud.y + shifts[-1]), lattice)
 
 
 def _is_wall(every: Ties, across: Array, members: Array) -> Array:
@@ -86,7 +102,7 @@ def _is_wall(every: Ties, across: Array, members: Array) -> Array:
     return one_value & (meets_walls & is_line | stands_alone(ties, jnp.nan_to_num(lengthwise.T), members))
 
 
-def after_ties(shape: Plane, data: Normalized, cloud: Cloud, found: Found, lattice: Array) -> tuple[Found, Array]:
+def after_ties(shape: Plane, data: Normalized, cloud: Cloud, found: Found, lattice: Array) -> Reviewed:
     """Widen the band to hold the next values. A common y that lies mostly outside it is a fill value."""
     readings = _readings(shape, data, cloud)
     ties = find_ties(take(readings, _across(found, len(readings.values))))
@@ -108,4 +124,4 @@ def after_ties(shape: Plane, data: Normalized, cloud: Cloud, found: Found, latti
     found = found._replace(threshold=lax.fori_loop(0, MOST_WIDENINGS, past_tail, start))
     inside = ties.readings.copies(found.members(shape, cloud))
     fills = (2 * inside < ties.copies) & (ties.copies > SMALLEST_BAND * cloud.size) & isinstance(shape, Graph)
-    return found, jnp.where(fills.any(), cloud.y[jnp.argmax(jnp.where(fills, inside, -1))], np.nan)
+    return Reviewed(found, jnp.where(fills.any(), cloud.y[jnp.argmax(jnp.where(fills, inside, -1))], np.nan))

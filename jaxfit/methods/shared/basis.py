@@ -10,7 +10,7 @@ from jaxfit.contract import Design, Errors, Estimate, Form, Problem
 from jaxfit.methods.shared.regression import assemble, weighted_gram
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon, power_of_two_above
-from jaxfit.numerics.linalg import inverse_root
+from jaxfit.numerics.linalg import CHOLESKY_SHIFT, inverse_root
 from jaxfit.numerics.sums import largest_size, product, sum_each, total
 
 
@@ -86,7 +86,7 @@ class Basis(NamedTuple):
         if form.terms == 1:
             mix = inverse_root(gram)
         else:
-            mix = inverse_root(gram + jnp.diag(variances) * (16 * form.terms * epsilon(gram)))
+            mix = inverse_root(gram + jnp.diag(variances) * (CHOLESKY_SHIFT * form.terms * epsilon(gram)))
             mix = product(mix, inverse_root(weighted_gram(product(features, mix), shares)))
         sizes = rounding_of_x(form, epsilon(gram), "x_low" in problem.fields) * jnp.abs(self.origin / self.x_unit)
         sizes = jnp.pad(sizes, (0, form.terms - form.features)) + 8 * epsilon(gram) * jnp.sqrt(variances + centre**2)

@@ -19,6 +19,8 @@ from jaxfit.numerics.sums import Moments, count_of, moments, product
 
 SETTLED = 1e-10
 """Refitting ends when it moves the shape by less than this share of the noise."""
+BLUR, FINEST = 16, 0.3
+"""A distance is unsure by so many roundings, and by this power of the least float, whose square can be divided by."""
 
 
 class Cloud(NamedTuple):
@@ -71,7 +73,7 @@ def along(cloud: Cloud, flat: Flat) -> Array:
 def blur(flat: Flat) -> Array:
     """The rounding error of `along` for points on the shape with x of order one. y may be of any order."""
     sizes = jnp.abs(flat.point) + (np.arange(len(flat.point)) < len(flat.point) - 1)
-    return 16 * epsilon(sizes) * product(jnp.abs(flat.vector), sizes) + float(jnp.finfo(sizes.dtype).tiny) ** 0.3
+    return BLUR * epsilon(sizes) * product(jnp.abs(flat.vector), sizes) + float(jnp.finfo(sizes.dtype).tiny) ** FINEST
 
 
 def movement(before: Flat, after: Flat) -> Array:

@@ -8,7 +8,7 @@ from jaxfit.contract import Problem
 from jaxfit.methods.shared.regression import weighted_gram, with_constant
 from jaxfit.numerics.control import only_if
 from jaxfit.numerics.floats import Array, epsilon
-from jaxfit.numerics.linalg import inverse_root
+from jaxfit.numerics.linalg import CHOLESKY_SHIFT, inverse_root
 from jaxfit.numerics.selection import to_keys
 from jaxfit.numerics.sums import count_of, product, reduce_each
 
@@ -26,7 +26,7 @@ def hat_root(features: Array, weights: Array, intercept: bool) -> Array:
     design = with_constant(features, intercept)
     gram = weighted_gram(design, weights.astype(design.dtype))
     diagonal = jnp.diagonal(gram)
-    ridge = jnp.where(diagonal > 0, 16 * len(gram) * epsilon(gram) * diagonal, epsilon(gram))
+    ridge = jnp.where(diagonal > 0, CHOLESKY_SHIFT * len(gram) * epsilon(gram) * diagonal, epsilon(gram))
     return product(design, inverse_root(gram + jnp.diag(ridge)))
 
 
@@ -48,4 +48,5 @@ def in_small_level(problem: Problem, counted: Array) -> Array:
     def by_leverage(indicators: Array) -> Array:
         return leverages(indicators.T.astype(problem.x.dtype), counted, intercept=True) > 1 / SMALL_LEVEL
 
-    return only_if(is_indicator.any(), by_leverage, highest & is_indicator[:, None], jnp.zeros_like(counted))
+    none: Array = jnp.zeros_like(counted)
+    return only_if(is_indicator.any(), by_leverage, highest & is_indicator[:, None], none)

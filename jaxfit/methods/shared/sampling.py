@@ -11,9 +11,13 @@ from jaxfit.numerics.floats import Array
 from jaxfit.numerics.sums import count_of
 
 PROBES = 32
+BLOCK = 64
+"""Ranks are found by counting the present points in blocks of this many."""
+FRACTION_BITS = 24
+"""Those of a float32."""
 
 
-def closing_gaps(present: Array) -> Array:
+def closing_gaps(present: Array) -> jax.Array:
     """Positions that bring the present points to the front, in order; the rest point past the end."""
     n = len(present)
     places = jnp.where(present, jnp.cumsum(present, dtype=np.int32) - 1, n)
@@ -26,7 +30,7 @@ def order_in_time(problem: Problem) -> Array:
     if column is None:
         return rows
     parts = [lax.stop_gradient(problem.fields[name][:, column]) for name in ("x", "x_low") if name in problem.fields]
-    dates = [part.at[rows].get(mode="fill", fill_value=np.inf) for part in parts]
+    dates = [jnp.asarray(part).at[rows].get(mode="fill", fill_value=np.inf) for part in parts]
     steps = [jnp.diff(part) for part in dates]
     goes_back = (steps[0] < 0) | (steps[0] == 0) & (steps[-1] < 0)
     return only_if(goes_back.any(), lambda keys: lax.sort(keys, num_keys=len(dates))[-1], (*dates, rows), rows)
@@ -43,13 +47,13 @@ def positions_by_rank(present: Array) -> Array:
 
 def uniform(key: Array, counters: Array) -> Array:
     """A number in [0, 1) for each counter, from a keyed integer hash: cheaper to compile and to run than Threefry."""
-    bits = counters.astype(np.uint32)
+    bits: Array = counters.astype(np.uint32)
     for word in (key[0], key[-1]):
         bits = (bits + word) * np.uint32(0x9E3779B1) + np.uint32(0x7F4A7C15)
         bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
         bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
         bits ^= bits >> 16
-    return (bits >> 8).astype(np.float32) * np.float32(2**-24)
+    return (bits >> (32 - FRACTION_BITS)).astype(np.float32) * np.float32(2**-FRACTION_BITS)
 
 
 def minimal_samples(key: Array, numbers: Array, size: int, count: Array) -> Array:
@@ -66,7 +70,7 @@ def minimal_samples(key: Array, numbers: Array, size: int, count: Array) -> Arra
     return jax.lax.fori_loop(1, size, replace_repeat, ranks)
 
 
-def stratified(key: Array, number: Array, size: int, count: Array) -> tuple[Array, Array]:
+def stratified(key: Array, number: Array | np.int32, size: int, count: Array) -> tuple[Array, Array]:
     """Draw `number`: one rank from each of `size` near-equal stretches, and their lengths. All ranks if they fit."""
     slots = jnp.arange(size, dtype=np.int32)
     base, longer = jnp.divmod(count.astype(np.int32), size)
@@ -94,7 +98,7 @@ def _at(problem: Problem, positions: Array) -> Problem:
 
 def _positions_of(ranks: Array, problem: Problem) -> Array:
     """`closing_gaps(present)[ranks]` for a few ranks among many points: count by blocks, then look inside a block."""
-    n, block = len(problem), 64
+    n, block = len(problem), BLOCK
     leading = count_of(problem.present & (jnp.arange(n) < problem.count))
 
     def look_up(problem: Problem) -> Array:

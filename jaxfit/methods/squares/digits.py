@@ -22,16 +22,19 @@ class Limits(NamedTuple):
 
 NOISE = {8: 2.0**-93, 4: 2.0**-41}
 """By bytes per float, the relative error of the most careful sums. A smaller share of the variance is no noise."""
+LIMITS = {8: Limits(300, 2e6, 1e6, 1e6), 4: Limits(30, 1e3, 300, 1e4)}
+"""Typical data keeps 14 digits of 16, and the worst that passes keeps 10; in float32, 5."""
+RANGE = 0.75
+"""Sums within this power of the range of floats have lost no term that matters."""
 
 
 def limits_for(values: Array) -> Limits:
-    """Typical data keeps 14 digits of 16, and the worst that passes keeps 10; in float32, 5."""
-    return Limits(300, 2e6, 1e6, 1e6) if values.dtype.itemsize == 8 else Limits(30, 1e3, 300, 1e4)
+    return LIMITS[values.dtype.itemsize]
 
 
 def in_range(squares: Array) -> Array:
     """Whether sums of squares are far from underflow and overflow."""
-    smallest = float(jnp.finfo(squares.dtype).tiny) ** 0.75
+    smallest = float(jnp.finfo(squares.dtype).tiny) ** RANGE
     return (squares > smallest) & (squares < 1 / smallest)
 
 

@@ -22,6 +22,9 @@ from jaxfit.numerics.linalg import eliminate
 from jaxfit.numerics.polynomial import binomial_table
 from jaxfit.status import Status
 
+COLLINEAR = 1024
+"""A pivot under this multiple of the sums' own error has no digits to trust."""
+
 
 class ScaledShift(NamedTuple):
     origin: Array
@@ -119,7 +122,7 @@ class ExactSums:
         rounding = rounding_of_x(form, epsilon(ridge), sums.exact_x) * (ridge == 0)
         offsets = jnp.pad(frame.origin / frame.x_unit, (int(form.intercept), form.terms - form.features))
         blur = squares[0] * (pin(rounding * offsets) * (size[0] / size)) ** 2
-        blur += (2**10 * noise + (form.degree == 1) * rounding**2) * squares[:k]
+        blur += (COLLINEAR * noise + (form.degree == 1) * rounding**2) * squares[:k]
         status = first_failure(
             (sums.n_obs < fewest_points(form, ridge), Status.TOO_FEW_POINTS),
             (sums.invalid | ~(ridge >= 0), Status.INVALID_DATA),

@@ -22,9 +22,18 @@ from jaxfit.methods.shared.regression import (
 from jaxfit.methods.squares.digits import NOISE, holds, in_range, limits_for, rounding_errors
 from jaxfit.model import Line
 from jaxfit.numerics.double import Double, exact_product, exact_sum
-from jaxfit.numerics.floats import Array, epsilon, pin, truncate
+from jaxfit.numerics.floats import Array, epsilon, half_length, pin, truncate
 from jaxfit.numerics.sums import FEW_COLUMNS, Moments, moments, product, reduce_each, sum_each
 from jaxfit.status import Status
+
+LEADING = 4
+"""A line's shift comes from this many first points, which are read at no cost."""
+LEAST_SPREAD = 1e4
+"""In roundings. If centring leaves less of x's squares, a first slope would be noise."""
+NEAR_PERFECT, DEMANDING = 1e5, 2e3
+"""A line with this ratio of signal to noise has this limit on its intercept, as the next stage is cheap for it."""
+EXACT, VANISHING = 64, 16
+"""In roundings. Smaller residuals put every error far below that of the data; a smaller intercept is then zero."""
 
 
 class Shift(NamedTuple):
@@ -33,9 +42,6 @@ class Shift(NamedTuple):
     origin: Array
     level: Array
     slope: Array | None = None
-
-
-LEADING = 4
 
 
 def fewest_points(form: Form, ridge: Array) -> Array:
@@ -102,7 +108,7 @@ class ResidualSums(FloatSums):
         if not sample.form.intercept:
             return Shift(first.origin, first.level, _finite_or_zero(line.coef))
         mean = sums.centred()
-        slope = jnp.where(mean.xx[0] > 1e4 * epsilon(mean.y) * sums.xx[0], _finite_or_zero(line.coef), 0)
+        slope = jnp.where(mean.xx[0] > LEAST_SPREAD * epsilon(mean.y) * sums.xx[0], _finite_or_zero(line.coef), 0)
         return Shift(first.origin + mean.x, first.level + mean.y, slope)
 
     def reframe(self, estimate: Estimate) -> Shift:
@@ -113,18 +119,19 @@ class ResidualSums(FloatSums):
 
     def _response(self, problem: Problem, frame: Shift) -> Array:
         dx, dy = exact_offsets(problem, frame.origin, frame.level)
-        dx, slope = dx[:, 0], _short(frame.slope)[0]
+        dx, slope = dx[:, 0], _short_slope(frame)[0]
         # A slope of half length times either half of dx is exact.
-        high = truncate(dx.high, _half_length(slope))
+        high = truncate(dx.high, half_length(slope))
         residual = pin(pin(dy.high - slope * high) - slope * pin(dx.high - high)) + pin(dy.low - slope * dx.low)
         return jnp.where(problem.present, residual, 0)
 
     def finish(self, method: Any, form: Form, frame: Shift, sums: Moments) -> Estimate:
-        return super().finish(method, form, frame._replace(slope=_short(frame.slope)), sums)
+        return super().finish(method, form, frame._replace(slope=_short_slope(frame)), sums)
 
     def _lines(self, form: Form, frame: Shift, correction: Line) -> tuple[Line, Line]:
+        assert frame.slope is not None
         local = Line(frame.slope + correction.coef, frame.level + correction.intercept)
-        pilot = Double.of(frame.level) - exact_product(_short(frame.slope)[0], frame.origin[0])
+        pilot = Double.of(frame.level) - exact_product(_short_slope(frame)[0], frame.origin[0])
         rest = pin(pilot.low + about_zero(form, frame.origin, correction).intercept)
         return local, Line(local.coef, pilot.high + rest)
 
@@ -145,10 +152,8 @@ class CompleteSums(FloatSums):
         response = jnp.where(design.present, problem.y - frame.level, 0)
         by_x = moments(features, design.y, weights, design.present)
         if problem.form.terms > FEW_COLUMNS:
-            xy, (y, yy) = (
-                product(response, features * weights[:, None]),
-                sum_each([weights * response, weights * response**2]),
-            )
+            xy = product(response, features * weights[:, None])
+            y, yy = sum_each([weights * response, weights * response**2])
         else:
             weighted = weights * response
             y, yy, *columns = sum_each([weighted, weighted * response, *(weighted * column for column in features.T)])
@@ -171,12 +176,9 @@ def exact_offsets(problem: Problem, origin: Array, level: Array) -> tuple[Double
     return offset("x", origin), offset("y", level)
 
 
-def _half_length(value: Array) -> int:
-    return int(jnp.finfo(value.dtype).nmant) // 2 + 1
-
-
-def _short(slope: Array) -> Array:
-    return truncate(slope, _half_length(slope))
+def _short_slope(frame: Shift) -> Array:
+    assert frame.slope is not None
+    return truncate(frame.slope, half_length(frame.slope))
 
 
 def _finite_or_zero(value: Array) -> Array:
@@ -197,14 +199,12 @@ def _checked(form: Form, frame: Shift, sums: Moments, fit: Regression, raw: Line
     collinearity = inflation(squares, fit.errors.root)
     slope_error, intercept_error = rounding_errors(form, frame.origin, fit.errors, size * collinearity)
     sums_hold, slopes_hold = in_range(squares).all() & in_range(size), holds(raw.coef, slope_error, limits.slope).all()
-    # A near-perfect line is expected to keep every digit of its intercept, and the next stage is cheap for it.
-    demanding = (form.terms == 1 and frame.slope is None) & (size > 1e5 * fit.rss)
-    intercept_holds = intercept_error <= (jnp.where(demanding, 2e3, limits.intercept) * raw.intercept) ** 2
+    demanding = (form.terms == 1 and frame.slope is None) & (size > NEAR_PERFECT * fit.rss)
+    intercept_holds = intercept_error <= (jnp.where(demanding, DEMANDING, limits.intercept) * raw.intercept) ** 2
     residuals_hold = (size < limits.residual * fit.rss) | (sums.n_obs == form.unknowns)
     if frame.slope is not None:
-        # Residuals this small put every error far below the rounding of the data.
-        exact = size < 64 * epsilon(size) * fit.tss
-        vanishes = exact & (raw.intercept**2 < (16 * epsilon(size)) ** 2 * intercept_error)
+        exact = size < EXACT * epsilon(size) * fit.tss
+        vanishes = exact & (raw.intercept**2 < (VANISHING * epsilon(size)) ** 2 * intercept_error)
         raw = raw._replace(intercept=jnp.where(vanishes, 0, raw.intercept))
         residuals_hold, intercept_holds = residuals_hold | exact, intercept_holds | exact
         slopes_hold |= size == 0

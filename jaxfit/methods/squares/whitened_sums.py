@@ -28,6 +28,11 @@ from jaxfit.numerics.floats import Array, epsilon, pin
 from jaxfit.numerics.sums import Moments, moments, product
 from jaxfit.status import Status
 
+MOST_AVERAGED = 1000
+"""Rounding errors are trusted to average out over no more points."""
+FAR_FROM_SINGULAR = 1e-4
+"""If the rounding of x is a larger share of its independent spread, the careful sums may call it singular."""
+
 
 class Preconditioner(NamedTuple):
     """The features are (powers of (x - origin) - centre) @ mix; the response is the residual from the first fit."""
@@ -90,7 +95,7 @@ def _kept_its_digits(
     size, collinearity = fit.tss + product(slopes**2, squares), inflation(squares, errors.root)
     left_over = inflation(jnp.diagonal(sums.xx), fit.errors.root)
     # Points round independently, so their errors average out; those of moving the result to x = 0 do not.
-    per_point = (size + collinearity * fit.rss) / jnp.minimum(sums.n_obs, 1000).astype(size.dtype)
+    per_point = (size + collinearity * fit.rss) / jnp.minimum(sums.n_obs, MOST_AVERAGED).astype(size.dtype)
     slope_error, intercept_error = rounding_errors(form, frame.origin, errors, per_point + left_over * sums.yy)
     level = jnp.abs(frame.level) + product(jnp.abs(frame.centre), slopes)
     moved = about_zero(form, -jnp.abs(frame.origin), Line(slopes, level))
@@ -99,7 +104,7 @@ def _kept_its_digits(
         in_range(jnp.append(squares, fit.rss)).all()
         & (jnp.maximum(left_over, sums.yy / fit.rss) < limits.collinearity)
         & (collinearity < limits.slope**2 / 10)
-        & (inflation(data_rounding, errors.root) < 1e-4 / form.terms)  # else the careful sums may call it singular
+        & (inflation(data_rounding, errors.root) < FAR_FROM_SINGULAR / form.terms)
         & (size < limits.residual**2 * fit.rss)
         & holds(raw.coef, slope_error + moved.coef**2, limits.slope).all()
         & (intercept_error + moved.intercept**2 <= (limits.intercept * raw.intercept) ** 2)

@@ -18,9 +18,14 @@ from jaxfit.numerics.linalg import one_at_a_time
 from jaxfit.numerics.sums import product, sum_each
 from jaxfit.status import Status
 
+NARROW = 64
+"""Up to this many features, the usual stages are quick however few the points."""
+MARGIN = 100
+"""A correction only estimates the error, so it must be this far under the limit."""
+
 
 def is_wide(form: Form, n: int) -> bool:
-    return form.features > max(n, 64)
+    return form.features > max(n, NARROW)
 
 
 def solve_by_cholesky(method: Any, problem: Problem) -> Estimate:
@@ -35,11 +40,11 @@ def _by_cholesky(rows: Array, target: Array, damping: Array) -> tuple[Array, Arr
     """The dual normal equations. A step of refinement both improves the slopes and shows how good they were."""
     from jax.scipy.linalg import cho_solve  # slow to import, and seldom needed
 
-    lower = lax.linalg.cholesky(product(rows, rows.T) + damping**2 * jnp.eye(len(rows), dtype=rows.dtype))
+    lower = lax.linalg.cholesky(jnp.add(product(rows, rows.T), damping**2 * jnp.eye(len(rows), dtype=rows.dtype)))
     dual = cho_solve((lower, True), target)
     slopes = product(dual, rows)
     correction = product(cho_solve((lower, True), target - product(rows, slopes) - damping**2 * dual), rows)
-    tolerance = limits_for(rows).slope / 100 * epsilon(rows)
+    tolerance = limits_for(rows).slope / MARGIN * epsilon(rows)
     return slopes + correction, jnp.abs(correction).max() <= tolerance * jnp.abs(slopes).max()
 
 

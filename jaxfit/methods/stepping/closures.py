@@ -20,6 +20,8 @@ SWITCHES = ("step_size", "learning_rate", "weight_decay")
 BRANCHING = ("scale_by_sm3",)
 """Optax's functions that also branch on one of those."""
 PLAIN = (bool, int, float, str, type(None), np.dtype)
+DEEPEST = 12
+"""Closures are opened to this depth, since one may hold itself."""
 
 
 @jax.tree_util.register_static
@@ -51,7 +53,7 @@ class Opened:
 OFF = Closed.of(0.0)
 
 
-def opened(value: Any, name: str = "", depth: int = 12) -> Any:
+def opened(value: Any, name: str = "", depth: int = DEEPEST) -> Any:
     if name in NUMBERS and _is_number(value):
         is_off = name in SWITCHES and not isinstance(value, jax.core.Tracer) and not np.asarray(value)
         return OFF if is_off else value

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxfit.contract import Errors, Estimate, Problem, first_failure
-from jaxfit.methods.shared.basis import Basis, mean_point
+from jaxfit.methods.shared.basis import Basis, as_given, mean_point
 from jaxfit.methods.shared.regression import about_zero, explained, residual_deviation
 from jaxfit.methods.stepping.objective import Batch, OwnFunction, with_gradient
 from jaxfit.model import Line, predict, squared_error, squared_error_grad
@@ -21,6 +21,11 @@ if TYPE_CHECKING:
     from jaxfit.methods.descent import Descent
 
 MOST_WHITENED = 1024
+"""More features are only scaled, as whitening takes the cube of their number."""
+CONSTANT, LEVEL = 4, 16
+"""In roundings: a smaller spread is none, and a smaller gradient is zero."""
+AGREEING = 0.4
+"""Two ways to a user's loss agree if they share this part of their digits."""
 NEAR_ENOUGH = 0.01
 """In standard errors: a line this close to the minimum has the errors of the minimum."""
 
@@ -41,8 +46,8 @@ class Criterion:
         self._standard = Batch(self._basis.features(problem), self._basis.response(problem), weights / total(weights))
         self.everything = self._standard
         if not (self._is_mse and standardize):
-            x, y = form.design.columns(problem.x_from(0.0)), problem.y_from(0.0)
-            self.everything = Batch(x, y, self._standard.weights)
+            x, y = as_given(problem)
+            self.everything = Batch(form.design.columns(x), y, self._standard.weights)
         unusable = problem.invalid
 
         if loss is None:
@@ -69,12 +74,12 @@ class Criterion:
         self.typical_loss = 1.0 if standardize else size
 
     def _to_user(self, line: Line) -> Line:
-        return about_zero(
-            self._problem.form, self._basis.origin, self._basis.local_line(line, self._problem.form.design)
-        )
+        form = self._problem.form
+        return about_zero(form, self._basis.origin, self._basis.local_line(line, form.design))
 
     def _from_user(self, line: Line) -> Line:
         basis, form = self._basis, self._problem.form
+        assert basis.centre is not None
         local = about_zero(form, -basis.origin, line)
         slopes = local.coef / basis.slope_units(form.design)
         offset = (local.intercept - basis.level) / basis.y_unit + product(basis.centre, slopes)
@@ -89,7 +94,7 @@ class Criterion:
         return Line(jnp.zeros(self._problem.form.terms, dtype), jnp.zeros((), dtype))
 
     def _away(self) -> Line:
-        return jax.tree.map(lambda zero: zero + 1 / zero.size**0.5, self._zero())  # type: ignore[no-any-return]
+        return jax.tree.map(lambda zero: zero + 1 / zero.size**0.5, self._zero())
 
     def _own_size(self) -> Array:
         """The slope of a user's loss a standard deviation away; for the mean squared error, y's variance."""
@@ -107,7 +112,7 @@ class Criterion:
         for function in functions:
             whole, mean = (jax.tree.leaves(function(line, even, each)) for each in (False, True))
             for a, b in zip(whole, mean, strict=True):
-                agrees &= jnp.abs(a - b).max() <= epsilon(even.y) ** 0.4 * jnp.abs(a).max()
+                agrees &= jnp.abs(a - b).max() <= epsilon(even.y) ** AGREEING * jnp.abs(a).max()
         return agrees
 
     def _allowed(self, line: Line) -> Line:
@@ -130,20 +135,18 @@ class Criterion:
         slope_units = self._basis.slope_units(self._problem.form.design)
         return Line(self.typical_loss / slope_units, self.typical_loss / self._basis.y_unit)
 
-    def batch_factor(self, size: int | None) -> Array:
+    def batch_factor(self, size: int) -> Array | float:
         """Rescales a sample's weights, already times the points each stands for, to what the loss expects."""
         return 1.0 if self._is_mse else jnp.minimum(size / self._problem.count, 1).astype(self._problem.y.dtype)
 
-    def is_level(self, gradient: Line, tol: Array) -> Array:
+    def is_level(self, gradient: Line, tol: Array | float) -> Array:
         """In standard coordinates the gradient is twice the distance to the minimum, whatever the data's units."""
-        rounding: Array = 16 * epsilon(gradient.coef)
+        rounding: Array | float = LEVEL * epsilon(gradient.coef)
         if not self._standardize:
             (gradient,) = jax.vjp(self._to_user, self._zero())[1](gradient)
             gradient = jax.tree.map(lambda part: part / self.typical_loss, gradient)
         if not (self._standardize and self._is_mse):
-            offsets = jnp.abs(self._basis.origin / self._basis.x_unit).sum() + jnp.abs(
-                self._basis.level / self._basis.y_unit
-            )
+            offsets = jnp.abs(self._basis.origin / self._basis.x_unit).sum() + jnp.abs(self._basis.zero_of_y)
             rounding = jnp.minimum(rounding * (1 + offsets), rounding**0.5)
         return jnp.maximum(jnp.abs(gradient.coef).max(), jnp.abs(gradient.intercept)) <= jnp.maximum(tol, rounding)
 
@@ -171,12 +174,12 @@ class Criterion:
 
 def _summed_point_gradients(line: Line, batch: Batch) -> Line:
     """`jax.grad` of the loss, taken point by point: its sums then share one pass, which is three times as fast."""
-    each = jax.vmap(
-        jax.grad(lambda parts, *point: squared_error(Line(jnp.stack(parts[1:]), parts[0]), *point)), (None, 0, 0, 0)
-    )
-    intercept, *coef = sum_each(
-        each([line.intercept, *line.coef], batch.x[:, None], batch.y[:, None], batch.weights[:, None])
-    )
+
+    def at_point(parts: list[Array], x: Array, y: Array, weights: Array) -> Array:
+        return squared_error(Line(jnp.stack(parts[1:]), parts[0]), x, y, weights)
+
+    points = (values[:, None] for values in batch)
+    intercept, *coef = sum_each(jax.vmap(jax.grad(at_point), (None, 0, 0, 0))([line.intercept, *line.coef], *points))
     return Line(jnp.stack(coef), intercept)
 
 
@@ -198,25 +201,23 @@ def _standard_basis(problem: Problem) -> tuple[Basis, Array, Array]:
     if form.intercept:
         centre, mean = product(shares, features), total(shares * response)
     else:
-        centre, mean = jnp.zeros_like(features[0]), 0.0
+        centre, mean = jnp.zeros_like(features[0]), np.zeros((), shares.dtype)
     deviation = jnp.sqrt(total(shares * (response - mean) ** 2))
-    constant = deviation <= 4 * epsilon(deviation)
+    constant = deviation <= CONSTANT * epsilon(deviation)
     highest = jnp.where(problem.present, problem.y, -np.inf).max()
     basis = basis._replace(level=jnp.where(constant & form.intercept, highest, basis.level))
     basis = basis._replace(y_unit=jnp.where(constant, jnp.maximum(jnp.abs(highest), 1), basis.y_unit * deviation))
     spread = jnp.sqrt(product(shares, (features - centre) ** 2))
-    varies = spread > 4 * epsilon(spread)
+    varies = spread > CONSTANT * epsilon(spread)
     spread = jnp.where(varies, spread, 1)
     if form.terms > MOST_WHITENED:
         x_unit = jnp.where(varies, basis.x_unit * spread, 1)
-        return (
-            basis._replace(x_unit=x_unit, centre=jnp.where(varies, centre / spread, 0)),
-            ~varies.any(),
-            jnp.asarray(False),
-        )
+        scaled = basis._replace(x_unit=x_unit, centre=jnp.where(varies, centre / spread, 0))
+        return scaled, ~varies.any(), jnp.asarray(False)
     basis = basis._replace(x_unit=jnp.where(varies[: form.features], basis.x_unit, 1))
     white, singular = basis.whitened(problem)
     enough = problem.count >= form.unknowns
     whitened = enough & ~singular
+    assert white.mix is not None
     mix = jnp.where(whitened, white.mix, jnp.diag(1 / spread))
     return white._replace(mix=mix), (singular & enough) | ~varies.any(), whitened

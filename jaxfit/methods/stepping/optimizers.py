@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ BY_DIFFERENCES = ("scale_by_lbfgs.", "scale_by_zoom_linesearch.", "scale_by_back
 class Optimizer:
     parts: Any
     """As `closures.opened` gives them. The other fields are known once the optimizer has been `examined`."""
-    tracers: list[Array] = field(default_factory=list)
+    tracers: list[jax.core.Tracer] = field(default_factory=list)
     """Those that a user's functions close over."""
     identity: Hashable = field(default=None, metadata={"static": True})
     """What a user's functions trace to."""
@@ -40,7 +40,9 @@ class Optimizer:
             steps, _ = _two_steps(self.parts, line, lambda _: None)
             identity = steps.program.key, *map(contents, steps.arrays)
             tracers = [array for array in steps.arrays if isinstance(array, jax.core.Tracer)]
-        follows_gradient, intercept_shape = _traits(jax.tree.structure(self.parts), line, identity)
+        follows_gradient, intercept_shape = _traits(
+            jax.tree.structure(self.parts), line.coef.size, line.coef.dtype, identity
+        )
         return replace(
             self, tracers=tracers, identity=identity, follows_gradient=follows_gradient, intercept_shape=intercept_shape
         )
@@ -50,8 +52,9 @@ class Optimizer:
 
 
 @functools.lru_cache
-def _traits(tree: Any, line: Line, identity: Hashable) -> tuple[bool, tuple[int, ...]]:
-    parts = tree.unflatten([np.array(ANY_RATE, line.coef.dtype)] * tree.num_leaves)
+def _traits(tree: Any, terms: int, dtype: np.dtype, identity: Hashable) -> tuple[bool, tuple[int, ...]]:
+    line = Line(np.zeros(terms, dtype), np.zeros((), dtype))
+    parts = tree.unflatten([np.array(ANY_RATE, dtype)] * tree.num_leaves)
     steps, intercept_shape = _two_steps(parts, line, _skip_if_harmless)
     parameters, gradient = slice(0, 2), slice(2, 4)
     by_gradient_alone = all(
@@ -87,7 +90,7 @@ def _two_steps(parts: Any, line: Line, substitute: Callable) -> tuple[Traced, tu
         state = optimizer.init(line)
         for _ in range(2):
             updates, state = optimizer.update(gradient, state, line, **extra)
-        return updates  # type: ignore[no-any-return]
+        return updates
 
     rates = jax.tree.map(lambda _: line.intercept, parts)
     errors = []
@@ -119,4 +122,7 @@ def _on_lines(optimizer: Any, intercept_shape: tuple[int, ...]) -> optax.Gradien
             raise ValueError(f"The updates have the shapes {found}, and the parameters {wanted}")
         return outward(updates), state
 
-    return optax.GradientTransformationExtraArgs(lambda line: optimizer.init(inward(line)), update)  # type: ignore[arg-type]
+    def init(params: Any) -> optax.OptState:
+        return optimizer.init(inward(params))
+
+    return optax.GradientTransformationExtraArgs(init, cast(optax.TransformUpdateExtraArgsFn, update))
