@@ -34,6 +34,8 @@ LEAP_EVERY, LONGEST_LEAP = 100, 1e4
 """Where changes shrink by a steady ratio near one, a leap goes to the sum of them all (Aitken), but no further."""
 MEDIAN_OVER_MEAN = 0.85
 """Of |z| for a standard normal z."""
+ROUNDING = 8
+"""The floor of the scale, in roundings of the coefficients."""
 EXACT, NEXT_TO_EXACT = 8, 256
 """In floors of the scale. Under the first, a number is zero; under the second, a residual may be owed to a tie."""
 FLOATS_PER_UNKNOWN = 32
@@ -100,7 +102,7 @@ class Whitened:
 
     def floor(self, unknowns: Array) -> Array:
         """The scale of rounding errors, at which the fit counts as exact."""
-        return 8 * epsilon(unknowns) * (jnp.abs(unknowns).sum() + self._finest)
+        return ROUNDING * epsilon(unknowns) * (jnp.abs(unknowns).sum() + self._finest)
 
 
 def _middle_rank(problem: Problem) -> tuple[Array, Array]:

@@ -120,6 +120,7 @@ def _gain(cloud: Cloud, scale: Array, squared: Array) -> Array:
 
 
 def _finish(data: Normalized, solution: Array, exact: Array, tied: Array, status: Array) -> Estimate:
+    """The bisquare has the loss 1 - (1 - u²)³, the pull r (1 - u²)² and its slope (1 - u²) (1 - 5 u²), at u = r / c."""
     problem, k, scale = data.problem, data.problem.form.unknowns, solution[-1]
     design, response = _standardised(data)
     n = problem.count.astype(scale.dtype)

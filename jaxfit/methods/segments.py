@@ -36,7 +36,9 @@ MARGINS = (0.5, -1)
 """In thresholds: it is judged to its ends, and short of them, where walls that meet it fill its flanks."""
 CLAIM_MARGIN = 2
 """It may claim points this many thresholds past its ends."""
-COST = Cost(per_point=SEEDS, per_dataset=2**17)
+KEY_STRIDE = np.uint32(0x9E3779B9)
+"""2³² over the golden ratio, which keeps the keys of the sowings far apart."""
+FEWEST_FLOATS = 2**17
 CLUTTER = -1
 
 
@@ -53,7 +55,7 @@ class Segments(Method):
         self._require("max_lines", lambda most: 1 <= most <= 10_000 and most % 1 == 0, "a whole number, 1 to 10,000")
 
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
-        return (Stage(_solve, COST),)
+        return (Stage(_solve, Cost(per_point=SEEDS, per_dataset=FEWEST_FLOATS)),)
 
     def outputs(self, form: Form) -> dict[str, Output]:
         vectors = Output((int(self.max_lines), form.features + 1))
@@ -105,7 +107,7 @@ class Finder:
 
     def _sowing(self, state: Extraction) -> Extraction:
         """Sow seeds among the free points, and grow the promising ones, best first."""
-        key = self.key + state.sowings.astype(np.uint32) * np.uint32(0x9E3779B9)
+        key = self.key + state.sowings.astype(np.uint32) * KEY_STRIDE
         seeds = sow(self.shape, self.cloud, state.free, state.untried, self.widths, key)
         promises = jnp.where(seeds.surprise > PROMISING * self.bar, seeds.surprise, 0)
         if self.widths.given is None:  # a band wider than noise goes last, as it may lie across several walls

@@ -26,8 +26,8 @@ MINIMA = 3
 """So many of the scan's dips are followed, as the lowest there need not end lowest."""
 MOST_STEPS, BOLD_STEPS = 100, 10
 """After the bold ones, every other step is a bisection."""
-NEAR_LEVEL = 0.01
-"""A smaller angle is found to the same absolute precision as this one."""
+ROUNDING, NEAR_LEVEL = 16, 0.01
+"""An angle is found to so many roundings of itself, or of this one if it is smaller."""
 MISSED = 1.01
 """A result whose chi² is more times the scan's least is not the minimum."""
 
@@ -177,9 +177,8 @@ def _solve(method: York, problem: Problem) -> Estimate:
         chi2, slope = points.profile(*_turn(b.angle))
         low, high = jnp.where(slope < 0, b.angle, b.low), jnp.where(slope < 0, b.high, b.angle)
         step = -slope * (b.angle - b.previous) / (slope - b.previous_slope)
-        close = (
-            (jnp.abs(step) <= 16 * epsilon(step) * (jnp.abs(b.angle) + NEAR_LEVEL)) | (slope == 0) | (slope != slope)
-        )
+        precision = ROUNDING * epsilon(step) * (jnp.abs(b.angle) + NEAR_LEVEL)
+        close = (jnp.abs(step) <= precision) | (slope == 0) | (slope != slope)
         bold = (b.steps_left > MOST_STEPS - BOLD_STEPS) | (b.steps_left % 2 == 0)
         inside = (b.angle + step > low) & (b.angle + step < high) & bold
         angle = jnp.where(close, b.angle, jnp.where(inside, b.angle + step, (low + high) / 2))

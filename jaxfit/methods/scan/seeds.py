@@ -20,6 +20,8 @@ SAMPLE = 2**13
 """Seeds are judged on up to this many of the points."""
 BANDS = 5
 """With no threshold, each seed is tried at this many widths, which halve."""
+LEAST_THINNING = 4
+"""The nearest among a 4th of the points, an 8th and so on gives a neighbour at every scale."""
 STUBBIEST = 16
 """The length of a seed over the widest of them."""
 
@@ -41,9 +43,8 @@ def sow(shape: Ray, cloud: Cloud, free: Array, untried: Array, widths: Widths, k
     sample, free = take(cloud, numbers).keeping(in_sample), free[numbers] & in_sample
     starts, drawn = _some_of(untried, ~key, SEEDS)
     starts = starts[jnp.arange(SEEDS) % jnp.maximum(count_of(drawn), 1)]
-    # The nearest among a 4th of the points, an 8th and so on gives a neighbour at every scale.
-    doublings = 31 - lax.clz(count_of(free).astype(np.int32) // 4)
-    thinnings = 4 << jnp.arange(SEEDS, dtype=np.int32) % jnp.maximum(doublings, 1)
+    doublings = 31 - lax.clz(count_of(free).astype(np.int32) // LEAST_THINNING)
+    thinnings = LEAST_THINNING << jnp.arange(SEEDS, dtype=np.int32) % jnp.maximum(doublings, 1)
     lots = _lots(key + 1, len(numbers))
 
     def seed(start: Array, thinning: Array, lot: Array) -> Seeds:

@@ -17,6 +17,10 @@ CORE = 2.5
 """A band of this many deviations holds 99% of normal noise. No threshold is under this many floors."""
 NARROWEST, WIDEST = 2.75, 3.5
 """The range of the threshold, in deviations."""
+DOUBT = 4
+"""The threshold is wider by this over the degrees of freedom, as a quantile of Student's t is."""
+FEWEST_OUTLIERS = 0.05
+"""Keeps the background above zero, from which it could not return."""
 CLOSE_ENOUGH, MOST_STEPS = 0.01, 24
 """The fit only sets a threshold, so it may end when it changes by this share of the deviation."""
 
@@ -75,7 +79,7 @@ def fit_noise(shape: Plane, cloud: Cloud, flat: Flat, deviation: Array, floor: A
         size, squares, window = sum_each([shares, shares * squared, near.astype(shares.dtype)])
         flat, moved = shape.step(cloud, old.flat, shares)
         spread = jnp.sqrt(squares / (shape.codimension * jnp.maximum(size - shape.sample_size, 0.5)))
-        background = (window - size + 0.05) / _ball(shape, WINDOW * deviation)
+        background = (window - size + FEWEST_OUTLIERS) / _ball(shape, WINDOW * deviation)
         change = moved + jnp.abs(jnp.maximum(spread, floor) - deviation)
         return _Mixture(Structure(flat, spread, size, background), change > CLOSE_ENOUGH * deviation)
 
@@ -85,6 +89,6 @@ def fit_noise(shape: Plane, cloud: Cloud, flat: Flat, deviation: Array, floor: A
 def threshold_of(shape: Plane, structure: Structure, floor: Array) -> Array:
     """Where a point becomes likelier an outlier, kept in its range, and wider if the deviation is uncertain."""
     even_odds = jnp.sqrt(2 * jnp.log(jnp.maximum(_peak(shape, structure, floor) / structure.background, 1)))
-    doubt = 1 + 4 / jnp.maximum(structure.size - shape.sample_size, 2)
+    doubt = 1 + DOUBT / jnp.maximum(structure.size - shape.sample_size, 2)
     deviations = jnp.clip(even_odds, NARROWEST, WIDEST) * doubt + (shape.codimension - 1) / 2
     return jnp.maximum(deviations * structure.deviation, CORE * floor)

@@ -39,6 +39,10 @@ NARROWER = 0.5
 """It must also have less than this share of the deviation before, or it is the same structure again."""
 VERY_THIN = 0.3
 """A band under this many deviations may lie beside a slab of outliers, so its own flanks count too."""
+FLANK, EMPTY_FLANK = 3, 3
+"""Each is this many half-widths wide. Seeing none there still allows about this many points."""
+PEAK_BAND, PEAK_WIDTH = 1.5, 2.5
+"""In deviations: the points within the first, over the second, give about the peak density of normal noise."""
 NOISY = 4
 """A deviation of fewer floors is rounding, and nothing thinner is sought."""
 MOST_DRAWS, MOST_TO_CONFIRM = 256, 4
@@ -83,8 +87,8 @@ def find_threshold(
 
     def surprise_of(flat: Flat, half_width: Array, against: _Level) -> tuple[Array, Array]:
         squared = shape.squared_distances(cloud, flat)
-        inside, around = sum_each([(squared <= (c * half_width) ** 2).astype(n.dtype) for c in (1, 4)])
-        flanks = (around - inside + 3) / (3 * half_width)  # as if one were empty
+        inside, around = sum_each([(squared <= (c * half_width) ** 2).astype(n.dtype) for c in (1, 1 + FLANK)])
+        flanks = (around - inside + EMPTY_FLANK) / (FLANK * half_width)  # as if one were empty
         very_thin = half_width < VERY_THIN * against.structure.deviation
         chance = 2 * half_width * jnp.where(very_thin, jnp.minimum(against.peak, flanks), against.peak) / n
         beyond_sample = surprise(inside - k / distinct, n - k / distinct, chance)
@@ -105,7 +109,7 @@ def find_threshold(
 
         flats = consensus.search(shape, cloud, key, widths, wanted, most).best
         promising, best, _ = judge(flats)
-        return _Candidate(promising, take(flats, best), widths[best] / 1.5)
+        return _Candidate(promising, take(flats, best), widths[best] / PEAK_BAND)
 
     def narrow(number: Array, state: _Narrowing) -> _Narrowing:
         (_, flat, deviation), old = state.candidate, state.level
@@ -114,7 +118,7 @@ def find_threshold(
         width = jnp.maximum(structure.deviation, floor)
         surprises = jax.vmap(lambda c: surprise_of(structure.flat, c * width, old)[0])(np.array(BANDS, n.dtype))
         accepted = (number == 0) | ((surprises.max() > bar) & (width < NARROWER * old.structure.deviation))
-        peak = count_within(shape.squared_distances(cloud, structure.flat), 1.5 * width) / (2.5 * width)
+        peak = count_within(shape.squared_distances(cloud, structure.flat), PEAK_BAND * width) / (PEAK_WIDTH * width)
         noisy = structure.deviation > NOISY * floor
         new = _Level(structure, floor, peak)
         candidate = only_if(accepted & noisy, thinner, new, _Candidate(accepted & noisy, flat, deviation))

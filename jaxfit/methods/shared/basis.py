@@ -13,6 +13,9 @@ from jaxfit.numerics.floats import Array, epsilon, power_of_two_above
 from jaxfit.numerics.linalg import CHOLESKY_SHIFT, inverse_root
 from jaxfit.numerics.sums import largest_size, product, sum_each, total
 
+ROUNDING = 8
+"""Independence below this many roundings of a feature may come from computing it."""
+
 
 def weight_unit(problem: Problem) -> Array:
     """A power of two that brings the root weights to at most one."""
@@ -89,7 +92,9 @@ class Basis(NamedTuple):
             mix = inverse_root(gram + jnp.diag(variances) * (CHOLESKY_SHIFT * form.terms * epsilon(gram)))
             mix = product(mix, inverse_root(weighted_gram(product(features, mix), shares)))
         sizes = rounding_of_x(form, epsilon(gram), "x_low" in problem.fields) * jnp.abs(self.origin / self.x_unit)
-        sizes = jnp.pad(sizes, (0, form.terms - form.features)) + 8 * epsilon(gram) * jnp.sqrt(variances + centre**2)
+        sizes = jnp.pad(sizes, (0, form.terms - form.features)) + ROUNDING * epsilon(gram) * jnp.sqrt(
+            variances + centre**2
+        )
         independent = (((mix * sizes[:, None]) ** 2).sum(axis=0) < 1).all()
         return self._replace(centre=centre, mix=mix), ~independent
 

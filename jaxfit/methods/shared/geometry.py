@@ -19,6 +19,8 @@ from jaxfit.numerics.sums import Moments, count_of, moments, product
 
 SETTLED = 1e-10
 """Refitting ends when it moves the shape by less than this share of the noise."""
+DEPENDENT = 2 / 3
+"""A row is dependent if the others cancel this share of its digits."""
 BLUR, FINEST = 16, 0.3
 """A distance is unsure by so many roundings, and by this power of the least float, whose square can be divided by."""
 
@@ -224,7 +226,7 @@ def principal_axes(cloud: Cloud, near: Array, shares: Array, intercept: bool) ->
 
 def _gram_schmidt(rows: Array, steps: int, columns: int) -> Array:
     """Make the first `steps` rows orthogonal to all later ones in their first `columns`; NaN if they are dependent."""
-    rounding = epsilon(rows) ** (4 / 3) * (rows[:, :columns] ** 2).sum(axis=1)
+    rounding = epsilon(rows) ** (2 * DEPENDENT) * (rows[:, :columns] ** 2).sum(axis=1)
 
     def take_out(j: Array, rows: Array) -> Array:
         products = (rows[:, :columns] * rows[j, :columns]).sum(axis=1)

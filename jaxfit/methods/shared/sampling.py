@@ -48,7 +48,7 @@ def positions_by_rank(present: Array) -> Array:
 def uniform(key: Array, counters: Array) -> Array:
     """A number in [0, 1) for each counter, from a keyed integer hash: cheaper to compile and to run than Threefry."""
     bits: Array = counters.astype(np.uint32)
-    for word in (key[0], key[-1]):
+    for word in (key[0], key[-1]):  # each round ends with the finaliser of MurmurHash3
         bits = (bits + word) * np.uint32(0x9E3779B1) + np.uint32(0x7F4A7C15)
         bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
         bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
