@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +11,8 @@ import optax
 
 from jaxfit.contract import RETRY, Cost, Estimate, Form, Method, Output, Problem, Stage, first_failure, static
 from jaxfit.methods.stepping.closures import opened
-from jaxfit.methods.stepping.landscape import MOST_WHITENED, Landscape
-from jaxfit.methods.stepping.loop import State, descend
+from jaxfit.methods.stepping.criterion import MOST_WHITENED, Criterion
+from jaxfit.methods.stepping.loop import DescentState, Loop
 from jaxfit.methods.stepping.objective import Batch, OwnFunction
 from jaxfit.methods.stepping.optimizers import Optimizer
 from jaxfit.model import Line, mse, mse_grad
@@ -22,6 +23,7 @@ MOST_STEPS = 2**31 - 1
 LONGEST_HISTORY = 10**8
 BLOWN_UP = 100
 """A loss this many times that of the start and of a flat line is no overshoot."""
+FLOATS_PER_TERM = 32
 
 
 @dataclass(frozen=True)
@@ -96,8 +98,8 @@ class Descent(Method):
     """`GradientDescent` with its functions in a form that compares by value."""
 
     optimizer: Optimizer | None
-    steps: Array
-    tol: Array | None
+    steps: Array | int
+    tol: Array | float | None
     init: Line | None
     loss: OwnFunction | None
     """None for the mean squared error."""
@@ -124,7 +126,7 @@ class Descent(Method):
         return self.loss is not None or self.optimizer is not None
 
     def traced(self, form: Form, lengths: Collection[int], dtype: np.dtype) -> "Descent":
-        def shaped(*shape: int) -> jax.ShapeDtypeStruct:
+        def shaped(*shape: int) -> Any:
             return jax.ShapeDtypeStruct(shape, dtype)
 
         line, loss, grad = Line(shaped(form.terms), shaped()), self.loss, self.grad
@@ -152,7 +154,7 @@ class Descent(Method):
         if self.init is not None and known_start and not form.intercept and self.init.intercept != 0:
             raise ValueError("With intercept=False, the intercept of init must be 0")
         steps = 1 if isinstance(self.steps, jax.Array) else max(int(self.steps), 1)
-        cost = Cost(per_point=32 * form.terms, per_dataset=self.history, turns=steps)
+        cost = Cost(per_point=FLOATS_PER_TERM * form.terms, per_dataset=self.history, turns=steps)
         if all(function.takes_weights for function in self.own_functions):
             return (Stage(_solve, cost, gives_errors=self.loss is None and form.terms <= MOST_WHITENED),)
         if form.weighting:
@@ -162,7 +164,7 @@ class Descent(Method):
 
 def _solve_complete(method: Descent, problem: Problem) -> Estimate:
     """For functions that take no weights, and so cannot skip a point."""
-    complete = problem.present.all()
+    complete = jnp.all(problem.present)
     estimate = _solve(method, problem.keeping(complete))
     return estimate._replace(status=jnp.where(complete, estimate.status, RETRY))
 
@@ -175,22 +177,24 @@ def _solve_with_gaps(method: Descent, problem: Problem) -> Estimate:
 
 
 def _solve(method: Descent, problem: Problem, pointwise: bool = False) -> Estimate:
-    land = Landscape(method, problem, pointwise)
-    start = land.start(method.init)
-    state, halfway = descend(method, land, start, problem)
-    diverged = _has_diverged(method, land, start, halfway, state)
+    criterion = Criterion(method, problem, pointwise)
+    start = criterion.start(method.init)
+    state, halfway = Loop(method, criterion, problem).run(start)
+    diverged = _has_diverged(method, criterion, start, halfway, state)
     stopped_short = ~state.converged & (method.tol is not None)
     status = first_failure((diverged, Status.DIVERGED), (stopped_short, Status.NOT_CONVERGED))
     extra = {"steps": state.step} | ({"history": state.history} if method.history else {})
-    return land.estimate(state.line, jnp.where(land.status != 0, land.status, status)).with_extras(**extra)
+    return criterion.estimate(state.line, jnp.where(criterion.status != 0, criterion.status, status)).with_extras(
+        **extra
+    )
 
 
-def _has_diverged(method: Descent, land: Landscape, start: Line, halfway: Line, end: State) -> Array:
+def _has_diverged(method: Descent, criterion: Criterion, start: Line, halfway: Line, end: DescentState) -> Array:
     """Whether the losses show a run that blew up, or was on its way to."""
-    first, middle, last = (land.loss(line, land.everything) for line in (start, halfway, end.line))
+    first, middle, last = (criterion.loss(line, criterion.everything) for line in (start, halfway, end.line))
     if not method.follows_gradient:  # decay rightly raises the loss, towards that of zero
-        first = jnp.maximum(first, land.loss(land.start(None), land.everything))
+        first = jnp.maximum(first, criterion.loss(criterion.start(None), criterion.everything))
     finite = jnp.isfinite(last) & jnp.isfinite(end.line.coef).all() & jnp.isfinite(end.line.intercept)
-    rise, unit = last - first, jnp.abs(first) + land.typical_loss
-    kept_rising = (first < middle) & (middle < last) & (rise > land.typical_loss)
+    rise, unit = last - first, jnp.abs(first) + criterion.typical_loss
+    kept_rising = (first < middle) & (middle < last) & (rise > criterion.typical_loss)
     return ~finite | (kept_rising | (rise > BLOWN_UP * unit)) & ~end.converged

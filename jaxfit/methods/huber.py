@@ -1,40 +1,44 @@
 """Huber's M-estimate."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.contract import (
-    RETRY,
-    Cost,
-    Errors,
-    Estimate,
-    Form,
-    Method,
-    Output,
-    Problem,
-    Stage,
-    first_failure,
-    with_shortcut,
+from jaxfit.contract import RETRY, Cost, Errors, Estimate, Form, Method, Output, Problem, Stage, with_shortcut
+from jaxfit.methods.shared.basis import Basis, mean_point, y_nearest_zero
+from jaxfit.methods.shared.geometry import SETTLED, Cloud, Graph
+from jaxfit.methods.shared.regression import check_data, regress, with_constant
+from jaxfit.methods.shared.residuals import (
+    MOST_REWEIGHTINGS,
+    NORMAL_MAD,
+    as_vector,
+    from_vector,
+    robust_estimate,
+    robust_outputs,
+    sandwich,
 )
-from jaxfit.methods.search.geometry import Cloud, Graph
-from jaxfit.methods.shared.basis import Basis, mean_point
-from jaxfit.methods.shared.regression import regress, with_constant
-from jaxfit.methods.shared.residuals import NORMAL_MAD, as_line, as_vector, robust_estimate, robust_outputs, sandwich
 from jaxfit.methods.shared.tied_scale import MEstimate, allowing_for_ties
 from jaxfit.model import Line, predict
-from jaxfit.numerics.control import choose
+from jaxfit.numerics.control import choose, iterate
 from jaxfit.numerics.floats import Array, epsilon, safe_sqrt
 from jaxfit.numerics.implicit import as_root_of
 from jaxfit.numerics.selection import array_probe, select
 from jaxfit.numerics.sums import moments, product, sum_each
 from jaxfit.status import Status
 
-MOST_STEPS = 2000
-LEAP_EVERY = 100
+LEAP_EVERY, LONGEST_LEAP = 100, 1e4
+"""Where changes shrink by a steady ratio near one, a leap goes to the sum of them all (Aitken), but no further."""
+MEDIAN_OVER_MEAN = 0.85
+"""Of |z| for a standard normal z."""
+ROUNDING = 8
+"""The floor of the scale, in roundings of the coefficients."""
+EXACT, NEXT_TO_EXACT = 8, 256
+"""In floors of the scale. Under the first, a number is zero; under the second, a residual may be owed to a tie."""
+FLOATS_PER_UNKNOWN = 32
 
 
 @dataclass(frozen=True)
@@ -58,37 +62,35 @@ class Huber(Method):
         self._require("k", lambda k: 0 < k < np.inf, "a positive number")
 
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
-        return with_shortcut(_solve, Cost(per_point=32 * form.unknowns))
+        return with_shortcut(_solve, Cost(per_point=FLOATS_PER_UNKNOWN * form.unknowns))
 
     def outputs(self, form: Form) -> dict[str, Output]:
         return robust_outputs(form, form.unknowns + 1)
 
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
-        setting, intercept, solution = Setting(problem), problem.form.intercept, estimate.extras["solution"]
-        sizes = lax.stop_gradient(jnp.abs(setting.residuals(as_line(solution[:-1], intercept))))
-        _, lower, upper = _median_size(setting, sizes, solution[-1] * NORMAL_MAD)
+        data, intercept, solution = Whitened(problem), problem.form.intercept, estimate.extras["solution"]
+        sizes = lax.stop_gradient(jnp.abs(data.residuals(from_vector(solution[:-1], intercept))))
+        _, lower, upper = _median_size(data, sizes, solution[-1] * NORMAL_MAD)
         # The nearest, not the equal: the compiler may round `sizes` differently each time it is used.
         ends = jnp.stack([lower, jnp.where(_middle_rank(problem)[1], upper, lower)])
         middle = jnp.argmin(jnp.where(problem.present, jnp.abs(sizes - ends[:, None]), np.inf), axis=1)
 
         def equations(unknowns: Array) -> Array:
-            residuals, scale = setting.residuals(as_line(unknowns[:-1], intercept)), unknowns[-1]
-            pulls = setting.roots * jnp.clip(residuals, -self.k * scale, self.k * scale)
-            held = scale - jnp.abs(residuals[middle]).mean() / NORMAL_MAD * (solution[-1] > setting.floor(solution))
+            residuals, scale = data.residuals(from_vector(unknowns[:-1], intercept)), unknowns[-1]
+            pulls = data.roots * jnp.clip(residuals, -self.k * scale, self.k * scale)
+            held = scale - jnp.abs(residuals[middle]).mean() / NORMAL_MAD * (solution[-1] > data.floor(solution))
             held = jnp.where(estimate.extras["tied"], scale - solution[-1], held)
-            return jnp.append(product(pulls, with_constant(setting.features, intercept)), held)
+            return jnp.append(product(pulls, with_constant(data.features, intercept)), held)
 
-        return _finish(self, setting, as_root_of(equations, solution), estimate.extras["tied"], estimate.status)
+        return _finish(self, data, as_root_of(equations, solution), estimate.extras["tied"], estimate.status)
 
 
-class Setting:
+class Whitened:
     """The dataset in whitened coordinates."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, fixed = problem, lax.stop_gradient(problem)
-        # The y nearest zero: unlike a mean, no outlier can drag it so far that subtracting it loses digits.
-        nearest = fixed.y[jnp.argmin(jnp.where(fixed.present, jnp.abs(fixed.y), np.inf))]
-        basis = Basis.around(fixed, mean_point(fixed)[0], nearest * problem.form.intercept)
+        basis = Basis.around(fixed, mean_point(fixed)[0], y_nearest_zero(fixed) * problem.form.intercept)
         self.basis, self.singular = basis.whitened(fixed)
         self.features, self.response = self.basis.features(problem), self.basis.response(problem)
         self.roots = problem.root_weights / self.basis.weight_unit
@@ -98,14 +100,9 @@ class Setting:
     def residuals(self, line: Line) -> Array:
         return (self.response - predict(line, self.features)) * self.roots
 
-    def cloud_of(self, problem: Problem) -> Cloud:
-        response = jnp.where(problem.present, self.basis.response(problem), np.nan)
-        weights = self.basis.weights(problem) if problem.form.weighting else None
-        return Cloud(self.basis.features(problem), response, weights)
-
     def floor(self, unknowns: Array) -> Array:
         """The scale of rounding errors, at which the fit counts as exact."""
-        return 8 * epsilon(unknowns) * (jnp.abs(unknowns).sum() + self._finest)
+        return ROUNDING * epsilon(unknowns) * (jnp.abs(unknowns).sum() + self._finest)
 
 
 def _middle_rank(problem: Problem) -> tuple[Array, Array]:
@@ -117,16 +114,15 @@ def _middle_rank(problem: Problem) -> tuple[Array, Array]:
     return jnp.minimum(jnp.maximum((n + 1) // 2, unknowns + 1), n), (n % 2 == 0) & (n > 2 * unknowns)
 
 
-def _median_size(setting: Setting, sizes: Array, guess: Array) -> tuple[Array, Array, Array]:
+def _median_size(data: Whitened, sizes: Array, guess: Array) -> tuple[Array, Array, Array]:
     """The median, and the two sizes around it."""
-    problem, (rank, between) = setting.problem, _middle_rank(setting.problem)
+    problem, (rank, between) = data.problem, _middle_rank(data.problem)
     lower, upper = select(array_probe(jnp.where(problem.present, sizes, np.nan)), rank, problem.count, guess, 2 * guess)
     upper = jnp.where(rank < problem.count, upper, lower)
     return jnp.where(between, lower / 2 + upper / 2, lower), lower, upper
 
 
-class State(NamedTuple):
-    step: Array
+class Iterate(NamedTuple):
     unknowns: Array
     scale: Array
     guess: Array
@@ -135,70 +131,66 @@ class State(NamedTuple):
 
 
 def _solve(method: Huber, problem: Problem, thorough: bool) -> Estimate:
-    setting, form = Setting(problem), problem.form
-    status = first_failure(
-        (problem.count < form.unknowns, Status.TOO_FEW_POINTS),
-        (problem.invalid, Status.INVALID_DATA),
-        (setting.singular, Status.SINGULAR),
-    )
+    data, form = Whitened(problem), problem.form
+    status = check_data(problem, data.singular)
 
-    def reweight(state: State) -> State:
-        errors = setting.response - predict(as_line(state.unknowns, form.intercept), setting.features)
-        sizes = jnp.abs(errors) * setting.roots
-        middle, lower, upper = _median_size(setting, sizes, state.guess)
-        floor = setting.floor(state.unknowns)
+    def reweight(number: Array, state: Iterate) -> Iterate:
+        errors = data.response - predict(from_vector(state.unknowns, form.intercept), data.features)
+        sizes = jnp.abs(errors) * data.roots
+        middle, lower, upper = _median_size(data, sizes, state.guess)
+        floor = data.floor(state.unknowns)
         scale = jnp.maximum(middle / NORMAL_MAD, floor)
-        weights = setting.roots**2 * jnp.where(sizes > method.k * scale, method.k * scale / sizes, 1)
-        change = as_vector(regress(moments(setting.features, errors, weights), form.intercept).line, form.intercept)
-        done = ~(jnp.abs(change).max() > jnp.maximum(1e-10 * scale, floor / 4))
-        # Where the changes shrink by a steady ratio near one, a leap goes to the sum of them all (Aitken).
+        weights = data.roots**2 * jnp.where(sizes > method.k * scale, method.k * scale / sizes, 1)
+        change = as_vector(regress(moments(data.features, errors, weights), form.intercept).line, form.intercept)
+        done = ~(jnp.abs(change).max() > jnp.maximum(SETTLED * scale, floor / 4))
         ratio = product(change, state.change) / product(state.change, state.change)
-        leaps = (state.step % LEAP_EVERY == LEAP_EVERY - 1) & (ratio > 0) & ~done
-        stride = jnp.where(leaps, 1 / jnp.maximum(jnp.abs(1 - ratio), 1e-4), 1)
-        return State(state.step + 1, state.unknowns + stride * change, scale, lower / 2 + upper / 2, change, done)
+        leaps = (number % LEAP_EVERY == LEAP_EVERY - 1) & (ratio > 0) & ~done
+        stride = jnp.where(leaps, 1 / jnp.maximum(jnp.abs(1 - ratio), 1 / LONGEST_LEAP), 1)
+        return Iterate(state.unknowns + stride * change, scale, lower / 2 + upper / 2, change, done)
 
-    start = regress(moments(setting.features, setting.response, setting.roots**2), form.intercept).line
-    guess = jnp.abs(setting.residuals(start)).sum() / problem.count.astype(problem.y.dtype)
+    start = regress(moments(data.features, data.response, data.roots**2), form.intercept).line
+    guess = jnp.abs(data.residuals(start)).sum() / problem.count.astype(problem.y.dtype)
     unknowns = as_vector(start, form.intercept)
-    first = State(jnp.zeros((), int), unknowns, guess, 0.85 * guess, unknowns, status != 0)
-    last = lax.while_loop(lambda state: ~state.done & (state.step < MOST_STEPS), reweight, first)
+    first = Iterate(unknowns, guess, MEDIAN_OVER_MEAN * guess, unknowns, status != 0)
+    last = iterate(lambda state: ~state.done, reweight, first, MOST_REWEIGHTINGS)
     fit = allowing_for_ties(
-        MEstimate(Graph.flat(as_line(last.unknowns, form.intercept)), last.scale, last.done, jnp.asarray(False)),
+        MEstimate(Graph.flat(from_vector(last.unknowns, form.intercept)), last.scale, last.done, jnp.asarray(False)),
         problem.keeping(status == 0),
-        setting.cloud_of,
-        zero=-setting.basis.level / setting.basis.y_unit,
-        rounding=256 * setting.floor(last.unknowns),
+        partial(Cloud.of, data.basis),
+        zero=data.basis.zero_of_y,
+        rounding=NEXT_TO_EXACT * data.floor(last.unknowns),
         weight=lambda squared: jnp.minimum(method.k / jnp.sqrt(squared), 1),
         thorough=thorough,
     )
     status = jnp.where(fit.settled, status, int(Status.NOT_CONVERGED))
     unknowns = as_vector(Graph.line(fit.flat), form.intercept)
-    unknowns = jnp.where(jnp.abs(unknowns) > 8 * setting.floor(unknowns), unknowns, 0)
-    solution = jnp.append(unknowns, fit.scale)
-    if thorough:
-        return _finish(method, setting, solution, fit.tied, status)
-    return _finish(method, setting, solution, False, jnp.where(fit.tied, RETRY, status))
+    unknowns = jnp.where(jnp.abs(unknowns) > EXACT * data.floor(unknowns), unknowns, 0)
+    if not thorough:
+        status = jnp.where(fit.tied, RETRY, status)
+    return _finish(method, data, jnp.append(unknowns, fit.scale), fit.tied, status, thorough)
 
 
-def _finish(method: Huber, setting: Setting, solution: Array, tied: Array, status: Array) -> Estimate:
-    problem, form = setting.problem, setting.problem.form
-    line, scale = as_line(solution[:-1], form.intercept), solution[-1]
-    exact = scale <= 8 * setting.floor(solution)
-    standard = setting.residuals(line) / scale
+def _finish(
+    method: Huber, data: Whitened, solution: Array, tied: Array, status: Array, thorough: bool = True
+) -> Estimate:
+    """H1 is (1 + p (1 - m) / (n m))² Σψ² / ((n - p) m²) (XᵀX)⁻¹ s², where m is the share of unclipped points."""
+    problem, form = data.problem, data.problem.form
+    line, scale = from_vector(solution[:-1], form.intercept), solution[-1]
+    exact = scale <= EXACT * data.floor(solution)
+    standard = data.residuals(line) / scale
     central = (jnp.abs(standard) <= method.k) & problem.present
     inside, pulls = sum_each([central.astype(scale.dtype), jnp.clip(standard, -method.k, method.k) ** 2])
     n = problem.count.astype(scale.dtype)
     share = inside / n
     correction = 1 + form.unknowns / n * (1 - share) / share
     factor = correction * safe_sqrt(pulls / jnp.maximum(n - form.unknowns, 1)) / share
-    errors = regress(moments(setting.features, setting.response, setting.roots**2), form.intercept).errors
+    errors = regress(moments(data.features, data.response, data.roots**2), form.intercept).errors
     errors = errors.times(jnp.where(exact, 1, factor))
-    if tied is not False:  # H1 takes all points to be equally noisy, which tied ones are not
-        design = with_constant(setting.features, form.intercept) * setting.roots[:, None]
+    if thorough:  # H1 takes all points to be equally noisy, which tied ones are not
+        design = with_constant(data.features, form.intercept) * data.roots[:, None]
         pull_slopes = (central | ~tied).astype(scale.dtype)
         _, covariance = sandwich(problem, design, jnp.clip(standard, -method.k, method.k), pull_slopes)
         errors = choose(tied & ~exact, Errors.from_covariance(covariance, form.intercept), errors)
     scale = jnp.where(exact, 0, scale)
-    return robust_estimate(problem, setting.basis, line, errors, scale, status).with_extras(
-        solution=solution, tied=jnp.asarray(tied)
-    )
+    estimate = robust_estimate(problem, data.basis, line, errors, scale, status)
+    return estimate.with_extras(solution=solution, tied=tied)

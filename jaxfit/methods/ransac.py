@@ -23,19 +23,26 @@ from jaxfit.contract import (
 from jaxfit.methods.least_squares import LeastSquares
 from jaxfit.methods.orthogonal import Orthogonal, orthogonal_estimate
 from jaxfit.methods.search import consensus
-from jaxfit.methods.search.geometry import Cloud, Flat, Graph, Plane
 from jaxfit.methods.search.least_scale import closeness
+from jaxfit.methods.search.normalized import Normalized, check_terms, subsample_size
 from jaxfit.methods.search.rare import exchange_lone_points
 from jaxfit.methods.search.review import reviewed
-from jaxfit.methods.search.scene import Scene, check_terms, sample_size
-from jaxfit.methods.search.threshold import find_threshold
+from jaxfit.methods.search.threshold import LADDER, find_threshold
 from jaxfit.methods.search.widening import at_edge, for_crowded_edge, for_uneven_noise, say_of_edge
-from jaxfit.methods.shared.regression import explained, is_determined, is_sound, scatter
+from jaxfit.methods.shared.geometry import Cloud, Flat, Graph, Plane
+from jaxfit.methods.shared.regression import explained, is_determined, is_sound, residual_deviation
 from jaxfit.model import Line
 from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array, epsilon
 from jaxfit.numerics.sums import count_of, product
 from jaxfit.status import Status
+
+FEWEST_POINTS = 128
+"""A dataset costs at least as much as this many points, since its hypotheses must be drawn all the same."""
+WIDEST = 0.4
+"""A threshold is kept within this power of the range of floats, so that its square is finite and not zero."""
+AT_THRESHOLD = 64
+"""A point this many roundings beyond the threshold was exactly at it, and stays in."""
 
 
 @dataclass(frozen=True)
@@ -73,9 +80,9 @@ class Ransac(Method):
         if self.distance == "orthogonal":
             Orthogonal().stages(form, n)
         scored = consensus.ROUND * form.terms**2
-        cost = Cost(per_point=scored if self.threshold is not None else 4 * scored, per_dataset=128 * scored)
-        stages = with_shortcut(_solve, cost)
-        return stages if self.threshold is None or n > sample_size(form) else stages[1:]
+        thresholds = len(LADDER) if self.threshold is None else 1
+        stages = with_shortcut(_solve, Cost(per_point=thresholds * scored, per_dataset=FEWEST_POINTS * scored))
+        return stages if self.threshold is None or n > subsample_size(form) else stages[1:]
 
     def outputs(self, form: Form) -> dict[str, Output]:
         geometry = Orthogonal().outputs(form) if self.distance == "orthogonal" else {}
@@ -100,22 +107,27 @@ class Ransac(Method):
 
 def _solve(method: Ransac, problem: Problem, thorough: bool) -> Estimate:
     form, orthogonal = problem.form, method.distance == "orthogonal"
-    scene, shape = Scene(problem, orthogonal, thorough), (Plane if orthogonal else Graph)(form.terms, form.intercept)
-    status, unusual = scene.status(), scene.incomplete
-    sample, most = scene.sample.keeping(status == 0), jnp.where(status == 0, method.max_hypotheses, 0)
+    data, shape = (
+        Normalized(problem, orthogonal, thorough),
+        (Plane if orthogonal else Graph)(form.terms, form.intercept),
+    )
+    status, unusual = data.status(), data.incomplete
+    sample, most = data.sample.keeping(status == 0), jnp.where(status == 0, method.max_hypotheses, 0)
 
     def wanted_for(flat: Flat, threshold: Array) -> Array:
         inliers = consensus.count_within(shape.squared_distances(sample, flat), threshold)
         return consensus.needed(shape, inliers, sample.size, method.confidence)
 
     if method.threshold is None:
-        search = partial(find_threshold, shape, scene, confidence=method.confidence, most=most, thorough=thorough)
-        found, fill = reviewed(shape, scene, sample, search, thorough)
+        search = partial(find_threshold, shape, data, confidence=method.confidence, most=most, thorough=thorough)
+        found, fill = reviewed(shape, data, sample, search, thorough)
         flat, threshold = found.structure.flat, found.threshold
         wanted, unusual = wanted_for(flat, threshold), unusual | found.doubtful & (status == 0)
     else:
-        threshold = method.threshold / scene.basis.y_unit
-        threshold = jnp.clip(threshold, *(float(jnp.finfo(threshold.dtype).max) ** power for power in (-0.4, 0.4)))
+        threshold = method.threshold / data.basis.y_unit
+        threshold = jnp.clip(
+            threshold, *(float(jnp.finfo(threshold.dtype).max) ** power for power in (-WIDEST, WIDEST))
+        )
         best, _, _, wanted = consensus.search(
             shape, sample, problem.key, threshold[None], lambda best: wanted_for(take(best, 0), threshold), most
         )
@@ -124,16 +136,16 @@ def _solve(method: Ransac, problem: Problem, thorough: bool) -> Estimate:
     def points_of(cloud: Cloud) -> Cloud:
         return cloud if fill is None else cloud.keeping(cloud.y != fill)
 
-    reach = threshold * (1 + 64 * epsilon(threshold))  # a point exactly at the threshold stays in
+    reach = threshold * (1 + AT_THRESHOLD * epsilon(threshold))
     flat = consensus.settle(shape, lambda: points_of(sample), flat, reach)
     if isinstance(shape, Graph) and form.terms > 1:
         flat = exchange_lone_points(shape, points_of(sample), flat, partial(closeness, reach=reach))
     if len(sample.y) < len(problem) or form.terms > 1:
-        flat = consensus.settle(shape, lambda: points_of(scene.cloud_of(problem)), flat, reach)
-    squared = shape.squared_distances(points_of(scene.cloud_of(problem)), flat)
+        flat = consensus.settle(shape, lambda: points_of(data.cloud_of(problem)), flat, reach)
+    squared = shape.squared_distances(points_of(data.cloud_of(problem)), flat)
     inliers, edge = squared <= reach**2, at_edge(squared, threshold)
     if isinstance(shape, Graph):
-        estimate = _vertical_estimate(shape, scene, flat, inliers)
+        estimate = _vertical_estimate(shape, data, flat, inliers)
     else:
         estimate = orthogonal_estimate(problem.keeping(inliers))
 
@@ -150,22 +162,20 @@ def _solve(method: Ransac, problem: Problem, thorough: bool) -> Estimate:
         n_obs=problem.count,
         per_point={"inliers": inliers},
     )
-    threshold = threshold * scene.basis.y_unit if method.threshold is None else method.threshold
+    threshold = threshold * data.basis.y_unit if method.threshold is None else jnp.asarray(method.threshold)
     return estimate.with_extras(n_fitted=fitted, threshold=threshold, widening=widening)
 
 
-def _vertical_estimate(shape: Graph, scene: Scene, flat: Flat, inliers: Array) -> Estimate:
-    problem, basis = scene.problem, scene.basis
-    fit, sums = shape.regress(scene.cloud_of(problem), flat, inliers)
+def _vertical_estimate(shape: Graph, data: Normalized, flat: Flat, inliers: Array) -> Estimate:
+    problem, basis = data.problem, data.basis
+    fit, sums = shape.regress(data.cloud_of(problem), flat, inliers)
     pilot = shape.line(flat)
     shift = flat.point[:-1]
     line = Line(pilot.coef + fit.line.coef, pilot.intercept + (fit.line.intercept - product(shift, fit.line.coef)))
-    scale = scatter(fit.rss, sums.count - shape.sample_size)
+    scale = residual_deviation(fit.rss, sums.n_obs - shape.sample_size)
     errors = fit.errors._replace(tilt=fit.errors.tilt - product(shift, fit.errors.root))
     errors = errors.times(basis.noise_level(problem, scale))
-    sound = is_determined(jnp.diagonal(sums.xx), fit.errors.root) & is_sound(
-        line, errors, scale, sums.count > shape.sample_size
-    )
-    status = first_failure((~sound, Status.NO_CONSENSUS))
+    sound = is_sound(line, errors, scale, sums.n_obs > shape.sample_size)
+    status = first_failure((~(is_determined(jnp.diagonal(sums.xx), fit.errors.root) & sound), Status.NO_CONSENSUS))
     estimate = basis.estimate(problem, line, errors, scale=scale, r2=explained(fit.rss, fit.tss), status=status)
-    return estimate._replace(n_obs=sums.count.astype(int))
+    return estimate._replace(n_obs=sums.n_obs.astype(int))

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.methods.search.geometry import Cloud, Flat, Plane, along
-from jaxfit.methods.search.scene import Scene
+from jaxfit.methods.search.normalized import Normalized
+from jaxfit.methods.shared.geometry import Cloud, Flat, Plane, along
 from jaxfit.methods.shared.residuals import NORMAL_MAD
 from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array
@@ -24,6 +24,8 @@ CONVINCING = 4.0
 """By how much the log likelihood must beat that of even noise."""
 SMALL, SMALL_SHARE = 0.1, 0.08
 """This share of normal noise lies within this many deviations of zero."""
+EXCESS, CHANCE = 1.25, 3
+"""More than this multiple of that share, and this many standard errors, is a thin line that the fan hides."""
 FEWEST_MEMBERS = 2 / 3
 """With more outliers, the medians below measure them and not the noise."""
 QUIETEST = 0.02
@@ -36,14 +38,14 @@ class _Model(NamedTuple):
     plausible: Array
 
 
-def _signals(shape: Plane, scene: Scene, cloud: Cloud, flat: Flat) -> tuple[Array, Array]:
+def _signals(shape: Plane, data: Normalized, cloud: Cloud, flat: Flat) -> tuple[Array, Array]:
     """The size of the fitted y, and that of x if there is one x, both from the user's zero."""
-    basis = scene.basis
+    basis = data.basis
     fitted = jnp.abs(cloud.y - along(cloud, flat) * flat.vector[-1] + basis.level / basis.y_unit)
     return fitted, jnp.abs(cloud.x[:, 0] + basis.origin[0] / basis.x_unit[0]) if shape.features == 1 else fitted
 
 
-def may_be_fan(shape: Plane, scene: Scene, cloud: Cloud, flat: Flat, reach: Array) -> Array:
+def may_be_fan(shape: Plane, data: Normalized, cloud: Cloud, flat: Flat, reach: Array) -> Array:
     """A cheap first test: whether the residuals, cut off at this reach, rise with the signal."""
     present = cloud.y == cloud.y
     sizes = jnp.where(present, jnp.minimum(jnp.abs(along(cloud, flat)), reach), 0)
@@ -53,12 +55,12 @@ def may_be_fan(shape: Plane, scene: Scene, cloud: Cloud, flat: Flat, reach: Arra
         r2 = m.xy[0] * jnp.abs(m.xy[0]) / (m.xx[0, 0] * m.yy)
         return (m.weight >= FEWEST_POINTS) & ((r2 > HINT_R2) | (m.weight * r2 > HINT_CHI2))
 
-    return jax.vmap(rises_with)(jnp.stack(_signals(shape, scene, cloud, flat))).any()
+    return jnp.any(jax.vmap(rises_with)(jnp.stack(_signals(shape, data, cloud, flat))))
 
 
-def fan_threshold(shape: Plane, scene: Scene, cloud: Cloud, flat: Flat, threshold: Array) -> Array:
+def fan_threshold(shape: Plane, data: Normalized, cloud: Cloud, flat: Flat, threshold: Array) -> Array:
     """`threshold`, or if the noise is in proportion to y, to its square or to x, one that holds its loud end."""
-    fitted, distance = _signals(shape, scene, cloud, flat)
+    fitted, distance = _signals(shape, data, cloud, flat)
     profiles = jnp.stack([jnp.ones_like(fitted), fitted, fitted**2, distance])
     models = jax.vmap(lambda profile: _model(shape, cloud, flat, profile))(profiles)
     best = take(models, jnp.argmax(jnp.where(models.plausible, models.log_likelihood, -np.inf)))
@@ -85,11 +87,10 @@ def _model(shape: Plane, cloud: Cloud, flat: Flat, profile: Array) -> _Model:
     terms = losses, jnp.where(quiet, even_losses - losses, 0), members, members * standard**2, standard < SMALL
     loss, quiet_gain, count, squares, small = sum_each([jnp.nan_to_num(term.astype(sizes.dtype)) for term in terms])
     expected = SMALL_SHARE * count
-    hides_line = small > 1.25 * expected + 3 * jnp.sqrt(expected) + shape.sample_size
+    hides_line = small > EXCESS * expected + CHANCE * jnp.sqrt(expected) + shape.sample_size
     loudest = jnp.where(members, deviations, 0).max() * jnp.sqrt(squares / count)
-    return _Model(
-        -loss, loudest, jnp.isfinite(loudest) & (quiet_gain > 0) & ~hides_line & (count > FEWEST_MEMBERS * cloud.size)
-    )
+    plausible = jnp.isfinite(loudest) & (quiet_gain > 0) & ~hides_line & (count > FEWEST_MEMBERS * cloud.size)
+    return _Model(-loss, loudest, plausible)
 
 
 def _deviations(sizes: Array, profile: Array) -> Array:

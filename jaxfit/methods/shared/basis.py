@@ -3,15 +3,18 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jaxfit.contract import Errors, Estimate, Form, Problem
+from jaxfit.contract import Design, Errors, Estimate, Form, Problem
 from jaxfit.methods.shared.regression import assemble, weighted_gram
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, epsilon, power_of_two_above
-from jaxfit.numerics.linalg import inverse_root
-from jaxfit.numerics.polynomial import expand
+from jaxfit.numerics.linalg import CHOLESKY_SHIFT, inverse_root
 from jaxfit.numerics.sums import largest_size, product, sum_each, total
+
+ROUNDING = 8
+"""Independence below this many roundings of a feature may come from computing it."""
 
 
 def weight_unit(problem: Problem) -> Array:
@@ -21,12 +24,18 @@ def weight_unit(problem: Problem) -> Array:
     return power_of_two_above(largest_size(problem.root_weights))
 
 
+def as_given(problem: Problem) -> tuple[Array, Array]:
+    """x and y in the user's coordinates, with zeros at absent points."""
+    zero = np.zeros((), problem.y.dtype)
+    return problem.x_from(zero), problem.y_from(zero)
+
+
 def mean_point(problem: Problem) -> tuple[Array, Array]:
     """The weighted means of x and y, or zeros for a fit through the origin."""
     if not problem.form.intercept:
         return jnp.zeros_like(problem.x[0]), jnp.zeros_like(problem.y[0])
     weights = (problem.root_weights / weight_unit(problem)) ** 2
-    x, y = problem.x_from(0.0), problem.y_from(0.0)
+    x, y = as_given(problem)
     if x.shape[1] == 1:
         weight, sum_x, sum_y = sum_each([weights, weights * x[:, 0], weights * y])
         sum_x = sum_x[None]
@@ -36,7 +45,12 @@ def mean_point(problem: Problem) -> tuple[Array, Array]:
     return sum_x / weight, sum_y / weight
 
 
-def rounding_of_x(form: Form, eps: float, exact_x: Array) -> Array:
+def y_nearest_zero(problem: Problem) -> Array:
+    """Unlike a mean or a median, a level that no outliers can drag so far that subtracting it loses digits."""
+    return problem.y[jnp.argmin(jnp.where(problem.present, jnp.abs(problem.y), np.inf))]
+
+
+def rounding_of_x(form: Form, eps: float, exact_x: Array | bool) -> Array:
     """Spread or independence below this share of |x| is taken for rounding error in the data."""
     return jnp.where(exact_x, eps * eps, eps) * (0.5 if form.features == 1 else 2.0)
 
@@ -49,8 +63,8 @@ class Basis(NamedTuple):
     level: Array
     y_unit: Array
     weight_unit: Array
-    centre: Array = None
-    mix: Array = None
+    centre: Array | None = None
+    mix: Array | None = None
 
     @staticmethod
     def around(problem: Problem, origin: Array, level: Array) -> "Basis":
@@ -75,12 +89,19 @@ class Basis(NamedTuple):
         if form.terms == 1:
             mix = inverse_root(gram)
         else:
-            mix = inverse_root(gram + jnp.diag(variances) * (16 * form.terms * epsilon(gram)))
+            mix = inverse_root(gram + jnp.diag(variances) * (CHOLESKY_SHIFT * form.terms * epsilon(gram)))
             mix = product(mix, inverse_root(weighted_gram(product(features, mix), shares)))
         sizes = rounding_of_x(form, epsilon(gram), "x_low" in problem.fields) * jnp.abs(self.origin / self.x_unit)
-        sizes = jnp.pad(sizes, (0, form.terms - form.features)) + 8 * epsilon(gram) * jnp.sqrt(variances + centre**2)
+        sizes = jnp.pad(sizes, (0, form.terms - form.features)) + ROUNDING * epsilon(gram) * jnp.sqrt(
+            variances + centre**2
+        )
         independent = (((mix * sizes[:, None]) ** 2).sum(axis=0) < 1).all()
         return self._replace(centre=centre, mix=mix), ~independent
+
+    @property
+    def zero_of_y(self) -> Array:
+        """The response where the user's y is zero."""
+        return -self.level / self.y_unit
 
     def features(self, problem: Problem) -> Array:
         features = problem.form.design.columns(problem.x_from(self.origin) * (1 / self.x_unit))
@@ -94,14 +115,14 @@ class Basis(NamedTuple):
     def weights(self, problem: Problem) -> Array:
         return (problem.root_weights / self.weight_unit) ** 2
 
-    def slope_units(self, degree: int) -> Array:
-        return self.y_unit / expand(self.x_unit, degree)
+    def slope_units(self, design: Design) -> Array:
+        return self.y_unit / design.columns(self.x_unit)
 
-    def local_line(self, line: Line, degree: int) -> Line:
+    def local_line(self, line: Line, design: Design) -> Line:
         """A line in these coordinates as one in x - origin, in the user's units."""
         slopes = line.coef if self.mix is None else product(self.mix, line.coef)
         offset = line.intercept if self.centre is None else line.intercept - product(self.centre, slopes)
-        return Line(slopes * self.slope_units(degree), self.level + self.y_unit * offset)
+        return Line(slopes * self.slope_units(design), self.level + self.y_unit * offset)
 
     def estimate(
         self, problem: Problem, line: Line, errors: Errors, *, status: Array, scale: Array, r2: Array
@@ -111,10 +132,10 @@ class Basis(NamedTuple):
         root = errors.root if self.mix is None else product(self.mix, errors.root)
         tilt = errors.tilt if self.centre is None else errors.tilt - product(self.centre, root)
         errors = Errors(
-            errors.level_error * self.y_unit, tilt * self.y_unit, root * self.slope_units(form.degree)[:, None]
+            errors.level_error * self.y_unit, tilt * self.y_unit, root * self.slope_units(form.design)[:, None]
         )
         scale = scale * (self.y_unit * self.weight_unit)
-        local = self.local_line(line, form.degree)
+        local = self.local_line(line, form.design)
         return assemble(form, self.origin, local, errors, status=status, n_obs=problem.count, scale=scale, r2=r2)
 
     def noise_level(self, problem: Problem, scale: Array) -> Array:

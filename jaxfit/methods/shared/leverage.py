@@ -8,13 +8,13 @@ from jaxfit.contract import Problem
 from jaxfit.methods.shared.regression import weighted_gram, with_constant
 from jaxfit.numerics.control import only_if
 from jaxfit.numerics.floats import Array, epsilon
-from jaxfit.numerics.linalg import inverse_root
+from jaxfit.numerics.linalg import CHOLESKY_SHIFT, inverse_root
 from jaxfit.numerics.selection import to_keys
 from jaxfit.numerics.sums import count_of, product, reduce_each
 
 DECISIVE = 0.9
 """A fit must pass through a point of this leverage."""
-FEW_POINTS = 16
+SMALL_LEVEL = 16
 """A feature that fewer points have is rare. Their leverage is at least the reciprocal of this."""
 
 
@@ -26,7 +26,7 @@ def hat_root(features: Array, weights: Array, intercept: bool) -> Array:
     design = with_constant(features, intercept)
     gram = weighted_gram(design, weights.astype(design.dtype))
     diagonal = jnp.diagonal(gram)
-    ridge = jnp.where(diagonal > 0, 16 * len(gram) * epsilon(gram) * diagonal, epsilon(gram))
+    ridge = jnp.where(diagonal > 0, CHOLESKY_SHIFT * len(gram) * epsilon(gram) * diagonal, epsilon(gram))
     return product(design, inverse_root(gram + jnp.diag(ridge)))
 
 
@@ -46,6 +46,7 @@ def in_small_level(problem: Problem, counted: Array) -> Array:
     is_indicator = count_of(counted & ~lowest & ~highest) == 0
 
     def by_leverage(indicators: Array) -> Array:
-        return leverages(indicators.T.astype(problem.x.dtype), counted, intercept=True) > 1 / FEW_POINTS
+        return leverages(indicators.T.astype(problem.x.dtype), counted, intercept=True) > 1 / SMALL_LEVEL
 
-    return only_if(is_indicator.any(), by_leverage, highest & is_indicator[:, None], jnp.zeros_like(counted))
+    none: Array = jnp.zeros_like(counted)
+    return only_if(is_indicator.any(), by_leverage, highest & is_indicator[:, None], none)

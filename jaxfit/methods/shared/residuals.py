@@ -16,13 +16,15 @@ from jaxfit.status import Status
 
 NORMAL_MAD = 0.6744897501960817
 """The median of |z| for a standard normal z."""
+MOST_REWEIGHTINGS = 2000
+"""Reweighting converges only linearly, and slowly where outliers are many."""
 
 
 def as_vector(line: Line, intercept: bool) -> Array:
     return jnp.concatenate([line.intercept[None], line.coef]) if intercept else line.coef
 
 
-def as_line(vector: Array, intercept: bool) -> Line:
+def from_vector(vector: Array, intercept: bool) -> Line:
     return Line(vector[1:], vector[0]) if intercept else Line(vector, jnp.zeros_like(vector[0]))
 
 
