@@ -7,6 +7,7 @@ from jaxfit import forking  # must see a fork that comes before the first fit
 
 if TYPE_CHECKING:
     from jaxfit import datasets
+    from jaxfit.fitted import Fit
     from jaxfit.fitting import fit
     from jaxfit.gradients import compare_gradients
     from jaxfit.lines import Lines, find_lines
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from jaxfit.methods.theil_sen import TheilSen
     from jaxfit.methods.york import York
     from jaxfit.model import Line, mse, mse_grad, predict
-    from jaxfit.result import Fit
     from jaxfit.status import ConvergenceWarning, FitError, Status
     from jaxfit.streaming import fit_stream
 
@@ -28,7 +28,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that `jaxfit --help` needs no JAX and least squares needs no Optax.
 _HOMES = {
     "ConvergenceWarning": "status",
-    "Fit": "result",
+    "Fit": "fitted",
     "FitError": "status",
     "GradientDescent": "methods.descent",
     "Huber": "methods.huber",

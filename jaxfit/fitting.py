@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,15 +11,15 @@ import numpy as np
 
 from jaxfit import inputs, layout
 from jaxfit.contract import NO_TICKS, Data, Estimate, Fields, Grouping, Method
+from jaxfit.fitted import Fit, Kept, in_place_of_samples, own_copy
 from jaxfit.forking import refuse_if_forked
 from jaxfit.inputs import tables, times
+from jaxfit.inputs.context import Context, Dimensions, RowIndex
 from jaxfit.inputs.values import KindError, as_key
 from jaxfit.inputs.weights import common_weight
 from jaxfit.methods.least_squares import LeastSquares
 from jaxfit.numerics.floats import Array, namespace
-from jaxfit.report import failures, text
-from jaxfit.result import Fit, in_place_of_samples
-from jaxfit.result.context import Context, Dimensions, Groups, Recipe, Rows
+from jaxfit.report import failures
 from jaxfit.status import ConvergenceWarning, Status
 
 DEFAULT_METHOD = LeastSquares()
@@ -81,7 +82,7 @@ def fit(
     window, grouping = _checked_window(window), None
     if groups is not None:
         tables.check_same_order([data, y, groups])
-        grouping, labels = inputs.read_groups(groups, read.source, read.data.n, tables.library_of(like))
+        grouping, labels = inputs.read_groups(groups, read, tables.library_of(like))
 
     try:
         estimate = layout.solve(read.data, solver, key, grouping, window, progress)
@@ -91,17 +92,19 @@ def fit(
 
     arrays, context = read.data, context_of(read, type(method), per, like, window)
     if grouping is not None:
-        codes = grouping.codes.copy() if "inliers" in estimate.per_point or window is not None else None
-        context = context._replace(groups=Groups(labels.columns, codes, arrays.n, labels.types, labels.by_name))
+        if "inliers" in estimate.per_point or window is not None:
+            labels = replace(labels, codes=own_copy(grouping.codes))
+        context = context._replace(groups=labels)
     if weights is not None:
         estimate.extras["weight"] = _for_each_fit(common_weight(arrays.fields["weights"]), estimate.level)
     if context.replaces_axis:
         estimate = in_place_of_samples(estimate, read.axis, window is not None)
     if read.one_sigma is not None:
         estimate.extras["sigma"] = _for_each_fit(read.one_sigma, estimate.level)
-    if read.device is not None and not context.gives_jax:
+    gives_jax = read.device is not None and read.device == jax.local_devices()[0]
+    if read.device is not None and not gives_jax:
         estimate = jax.device_put(estimate, read.device)
-    return _finished(estimate, context, arrays, grouping)
+    return _finished(estimate, context, arrays, grouping, gives_jax)
 
 
 def _for_each_fit(value: Array, like: Array) -> Array:
@@ -123,12 +126,12 @@ def context_of(
     read: inputs.Input, method: type[Method], per: str, table: Any = None, window: int | None = None
 ) -> Context:
     """`table` is what the result should resemble."""
-    source, index = read.source, tables.index_of(table) if window and not read.data.batch else None
+    index = tables.index_of(table) if window and not read.data.batch else None
     dimensions = None
-    if source.dims:
-        kept = source.coords.to_dataset()
-        kept = kept if window else kept.drop_dims(source.sample, errors="ignore")
-        dimensions = Dimensions(source.dims, source.sample, kept.coords)
+    if alignment := read.lookup.alignment:
+        kept = read.coords.to_dataset()
+        kept = kept if window else kept.drop_dims(alignment.sample, errors="ignore")
+        dimensions = Dimensions(alignment.dims, alignment.sample, kept.coords)
     return Context(
         read.data.form._replace(ticks=NO_TICKS),  # results are in `per`, whatever unit the dates came in
         method,
@@ -142,27 +145,23 @@ def context_of(
         y_time=read.y_time,
         library=tables.library_of(table),
         dimensions=dimensions,
-        rows=None if index is None else Rows(index),
-        gives_jax=read.device is not None and read.device == jax.local_devices()[0],
+        rows=None if index is None else RowIndex(index),
     )
 
 
-def _finished(estimate: Estimate, context: Context, data: Data, grouping: Grouping | None = None) -> Fit:
+def _finished(
+    estimate: Estimate, context: Context, data: Data, grouping: Grouping | None = None, gives_jax: bool = False
+) -> Fit:
     report_outcome(estimate, context, data.fields)
-    if not context.method.interval_method(0.5):
-        return Fit(estimate, context)
-    kept = {name: v if isinstance(v, jax.Array) else v.copy() for name, v in data.fields.items()}
-    for name in ("x", "y"):  # whether rounding left anything over must not change the structure of the tree
-        kept.setdefault(f"{name}_low", np.empty(0, data.dtype))
-    grouping = grouping and grouping._replace(codes=grouping.codes.copy())
-    recipe = Recipe(context.axis, grouping, context.window)
-    return Fit(estimate, context._replace(form=data.form, recipe=recipe), kept)
+    kept = Kept.of(data, context.axis, grouping, context.window) if context.method.interval_method(0.5) else None
+    return Fit(estimate, context, kept, gives_jax)
 
 
 def check_method(method: object) -> None:
     if not isinstance(method, Method):
-        called = isinstance(method, type) and issubclass(method, Method)
-        hint = f"{method.__name__}(), with parentheses" if called else "such as jaxfit.Huber()"  # type: ignore[attr-defined]
+        hint = "such as jaxfit.Huber()"
+        if isinstance(method, type) and issubclass(method, Method):
+            hint = f"{method.__name__}(), with parentheses"
         raise KindError(f"method must be a method's value, {hint}; got {method!r}")
 
 
@@ -175,10 +174,9 @@ def report_outcome(estimate: Estimate, context: Context, fields: Fields) -> None
     raises = status.ndim == 0 and not isinstance(estimate.coef, jax.core.Tracer)
     if raises and (code := int(status)) != Status.NOT_CONVERGED:
         if code:
-            names = text.term_names(context.x_names, context.form.features, 1)
             readable = all(getattr(values, "is_fully_addressable", True) for values in fields.values())
             points = {name: np.asarray(values) for name, values in fields.items() if readable}
-            raise failures.explain(Status(code), context.form, int(estimate.n_obs), points, names, remedies)
+            raise failures.explain(Status(code), context, int(estimate.n_obs), points)
     elif Status.NOT_CONVERGED in remedies and (stopped := int((status == int(Status.NOT_CONVERGED)).sum())):
         which = f"{stopped:,} of {math.prod(status.shape):,} fits" if status.ndim else "The fit"
         warnings.warn(f"{which} did not converge. {remedies[Status.NOT_CONVERGED]}", ConvergenceWarning, stacklevel=4)

@@ -1,13 +1,15 @@
 """Finding every line in a scan."""
 
+import copy
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxfit import inputs, layout
+from jaxfit.fitted import state
 from jaxfit.forking import refuse_if_forked
-from jaxfit.inputs.arguments import Source, read
+from jaxfit.inputs.arguments import Lookup
 from jaxfit.inputs.values import as_key
 from jaxfit.methods.segments import Segments
 from jaxfit.numerics.floats import Array
@@ -40,13 +42,31 @@ class Lines(NamedTuple):
         ]
         return "\n".join([f"Lines(count={self.count})", *rows])
 
+    def __reduce__(self) -> tuple:
+        return Lines._from_state, (state.of_arrays(self._asdict()),)
+
+    @classmethod
+    def _from_state(cls, stored: dict[str, Any]) -> "Lines":
+        """Pickles hold this name."""
+        return cls(**state.arrays_from(stored))
+
+    def __copy__(self) -> "Lines":
+        return self
+
+    def __deepcopy__(self, memo: dict) -> "Lines":
+        """Not through the stored state, which would take arrays off their devices."""
+        return Lines(*copy.deepcopy(tuple(self), memo))
+
     def plot(self, points: Any, ax: Any = None) -> Any:
         """Draw one scan's points, coloured by segment, and the segments."""
-        from jaxfit.report.plots import segments
+        from jaxfit.report.drawing import segments
 
         if np.ndim(self.count):
             raise ValueError("plot draws one scan; select it with Lines(*(field[i] for field in lines))")
         return segments(np.asarray(points), np.asarray(self.labels), np.asarray(self.start), np.asarray(self.end), ax)
+
+
+Lines.__module__ = "jaxfit"  # the name that pickles hold
 
 
 def find_lines(
@@ -62,7 +82,7 @@ def find_lines(
     """
     refuse_if_forked()
     method, key = Segments(threshold, max_lines), as_key(key)
-    values = read("points", points, Source(), "day").values
+    values = Lookup().read("points", points).values
     array = values.double().high if values.array.dtype.kind == "m" else values.array
     if array.ndim < 2 or array.shape[-1] not in (2, 3):
         hint = "; pass its transpose" if array.ndim == 2 and len(array) in (2, 3) else ""
@@ -71,4 +91,4 @@ def find_lines(
     scans = inputs.prepare(given, table=None, axis=-1, degree=1, intercept=True, per="day", settings=(method, key))
     found = layout.solve(scans.data, method, key, progress=progress)
     lines = Lines(**found.extras, **found.per_point)
-    return lines if scans.device is None else jax.device_put(lines, scans.device)  # type: ignore[no-any-return]
+    return lines if scans.device is None else jax.device_put(lines, scans.device)

@@ -8,7 +8,8 @@ import numpy as np
 
 import jaxfit as jf
 from jaxfit.extras import require
-from jaxfit.inputs.arguments import Source, read
+from jaxfit.fitted import migration, state
+from jaxfit.inputs.arguments import Lookup
 from jaxfit.inputs.containers import is_lazy
 from jaxfit.inputs.tables import library_of
 
@@ -120,6 +121,12 @@ class Regressor(RegressorMixin, BaseEstimator):
             self.method = dataclasses.replace(self._method(), **wanted)
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        return state.of_attributes(super().__getstate__())
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        super().__setstate__(state.attributes_from(migration.of_regressor(stored)))
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -129,7 +136,7 @@ class Regressor(RegressorMixin, BaseEstimator):
 def _refuse_what_validation_misses(**arguments: Any) -> None:
     """scikit-learn reads through masks and the nulls of Arrow dictionaries, and takes categories for numbers."""
     for name, given in arguments.items():
-        if _may_be_misread(given) and np.isnan(read(name, given, Source(), "day").values.array).any():
+        if _may_be_misread(given) and np.isnan(Lookup().read(name, given).values.array).any():
             raise ValueError(f"{name} contains NaN or masked values. Drop those rows, or use jaxfit.fit")
 
 

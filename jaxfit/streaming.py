@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxfit import inputs, layout
 from jaxfit.contract import NO_TICKS, Method
+from jaxfit.fitted import Fit
 from jaxfit.fitting import DEFAULT_METHOD, check_method, context_of, report_outcome
 from jaxfit.forking import refuse_if_forked
 from jaxfit.inputs.values import as_key
@@ -16,7 +17,6 @@ from jaxfit.layout.flat import typed
 from jaxfit.layout.progress import Progress
 from jaxfit.layout.stream import Stream
 from jaxfit.report.failures import invalid_value
-from jaxfit.result import Fit
 from jaxfit.status import FitError, Status
 
 

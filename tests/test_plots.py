@@ -16,7 +16,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxfit as jf
-from jaxfit.report.plots import segments
+from jaxfit.report.drawing import segments
 
 matplotlib.use("Agg")
 

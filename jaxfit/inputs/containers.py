@@ -8,13 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.inputs.dimensions import is_labelled
 from jaxfit.inputs.tables import library_of
 from jaxfit.numerics.floats import Array
 
 WIDEST_EXACT = 2**53
 """Up to here a float holds every integer."""
 NEVER_MASKED = (np.generic, jax.Array, jax.core.Tracer)
+
+
+def is_dataset(given: object) -> bool:
+    return hasattr(type(given), "data_vars")
+
+
+def is_labelled(given: object) -> bool:
+    return hasattr(type(given), "dims") and hasattr(type(given), "coords") and hasattr(type(given), "variable")
 
 
 def is_lazy(array: object) -> bool:
@@ -42,7 +49,7 @@ def as_array(name: str, given: Any) -> Array:
 
 def _of_list(name: str, items: Sequence) -> np.ndarray:
     if _holds_containers(items):  # numpy.asarray would drop their masks
-        return np.ma.stack([np.ma.asarray(as_array(name, item)) for item in items])  # type: ignore[no-any-return]
+        return np.ma.stack([np.ma.asarray(as_array(name, item)) for item in items])
     return np.asarray(items)
 
 
@@ -98,9 +105,9 @@ def _plain_arrow(array: Any) -> Any:
 
 
 def _of_column(column: Any) -> np.ndarray | None:
-    dtype = getattr(column, "dtype", None)
-    if (isinstance(dtype, np.dtype) and dtype.kind in "fiu") or (hasattr(dtype, "is_float") and dtype.is_float()):  # type: ignore[union-attr]
-        return column.to_numpy()  # type: ignore[no-any-return] # narwhals takes longer over a short column than a fit
+    dtype: Any = getattr(column, "dtype", None)
+    if (isinstance(dtype, np.dtype) and dtype.kind in "fiu") or (hasattr(dtype, "is_float") and dtype.is_float()):
+        return column.to_numpy()  # narwhals takes longer over a short column than a fit
     series = as_series(column)
     return None if series is None else of_series(decoded(series))
 
@@ -123,11 +130,11 @@ def of_series(series: Any) -> np.ndarray:
         series = series.cast(nw.Datetime("ms"))
     elif is_long_number(series):
         floats = series.cast(nw.Float64).to_numpy()
-        return as_objects(series.to_list()) if (np.abs(floats) >= WIDEST_EXACT).any() else floats  # type: ignore[no-any-return]
+        return as_objects(series.to_list()) if (np.abs(floats) >= WIDEST_EXACT).any() else floats
     elif (dtype.is_integer() or dtype == nw.Boolean) and series.null_count():
         filled = series.fill_null(False if dtype == nw.Boolean else 0).to_numpy()
-        return np.ma.array(filled, mask=series.is_null().to_numpy())  # type: ignore[no-any-return]
-    return series.to_numpy()  # type: ignore[no-any-return]
+        return np.ma.array(filled, mask=series.is_null().to_numpy())
+    return series.to_numpy()
 
 
 def as_objects(items: list | tuple) -> np.ndarray:
@@ -142,10 +149,10 @@ def is_missing(item: Any) -> bool:
 
 def is_category(column: Any, is_feature: bool) -> bool:
     """Whether a column's numbers only name things. Arrow's dictionaries also serve to compress measurements."""
-    dtype = getattr(column, "type" if library_of(column) == "pyarrow" else "dtype", None)
+    dtype: Any = getattr(column, "type" if library_of(column) == "pyarrow" else "dtype", None)
     dtype = getattr(dtype, "pyarrow_dtype", dtype)
     if hasattr(dtype, "index_type"):
         import pyarrow
 
-        return is_feature and pyarrow.types.is_integer(dtype.value_type)  # type: ignore[union-attr]
+        return is_feature and pyarrow.types.is_integer(dtype.value_type)
     return hasattr(dtype, "categories") and library_of(column) == "pandas"

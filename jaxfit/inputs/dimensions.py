@@ -1,16 +1,19 @@
 """xarray input: arrays are matched to y by the names of their dimensions."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxfit.inputs.columns import Columns
+from jaxfit.inputs.containers import is_labelled
 
-def is_dataset(given: object) -> bool:
-    return hasattr(type(given), "data_vars")
 
+class Alignment(NamedTuple):
+    """The dimensions of y, their pandas indexes by name, and the one along which the points lie."""
 
-def is_labelled(given: object) -> bool:
-    return hasattr(type(given), "dims") and hasattr(type(given), "coords") and hasattr(type(given), "variable")
+    dims: tuple
+    indexes: Any
+    sample: Any
 
 
 def sample_dimension(xs: list, y: Any, axis: Any) -> Any:
@@ -35,8 +38,25 @@ def _may_run_along(x: Any, dim: Any, size: int) -> bool:
     return len(shape) != 1 or shape[0] == size
 
 
-def by_position(name: str, given: Any, dims: tuple, indexes: Any, sample: Any) -> tuple[Any, list[str] | None]:
-    """The data of `given` with its axes in the order of `dims`, and the names of its features if it has any."""
+def align(name: str, columns: Columns, to: Alignment | None) -> Columns:
+    """With the data of each DataArray in its place, and the names that it carried if the columns had none."""
+    arrays, names = list(columns.arrays), columns.names
+    for place, array in enumerate(arrays):
+        if is_labelled(array):
+            arrays[place], own_names = _by_position(name, array, to or _alone(name, array))
+            names = names or own_names
+    return Columns(arrays, names, columns.several)
+
+
+def _alone(name: str, given: Any) -> Alignment:
+    if given.ndim > 1:
+        raise ValueError(f"{name} has named dimensions {given.dims} but y has none; pass both as DataArrays")
+    return Alignment(given.dims, {}, given.dims[0] if given.ndim else None)
+
+
+def _by_position(name: str, given: Any, to: Alignment) -> tuple[Any, tuple[str, ...]]:
+    """The data of `given` with its axes in y's order, and the names of its features, or else its own."""
+    dims, indexes, sample = to
     extra = [dim for dim in given.dims if dim not in dims]
     if len(extra) > (name == "x") or (given.ndim and sample not in given.dims and name in ("x", "groups")):
         raise ValueError(
@@ -45,9 +65,9 @@ def by_position(name: str, given: Any, dims: tuple, indexes: Any, sample: Any) -
     for dim, index in given.indexes.items():
         if dim in given.dims and dim in indexes and not index.equals(indexes[dim]):
             raise ValueError(f"{name} and y have different {dim!r} coordinates; align them first, as with reindex_like")
-    features = [str(label) for label in given[extra[0]].values] if extra and extra[0] in given.coords else None
-    if given.dims in ((), (sample,)):
-        return given.data, None
-    if given.dims == (*dims, *extra):
-        return given.data, features
-    return given.variable.set_dims([*dims, *extra]).data, features
+    if extra:
+        names = tuple(map(str, given[extra[0]].values)) if extra[0] in given.coords else ()
+    else:
+        names = () if given.name is None else (str(given.name),)
+    in_order = given.dims in ((), (sample,), (*dims, *extra))
+    return given.data if in_order else given.variable.set_dims([*dims, *extra]).data, names

@@ -12,6 +12,12 @@ from jaxfit.inputs.containers import as_array, as_objects, as_series, is_missing
 from jaxfit.inputs.tables import library_of
 from jaxfit.inputs.values import KindError
 
+SLOTS_PER_ROW = 4
+"""Integers that span no more than this many values for each row are marked in a table, and need no sorting."""
+TYPE_SETTINGS = ("categories", "time_unit", "time_zone", "precision", "scale")
+
+LabelType = tuple[str, dict[str, Any]]
+"""The name and the settings of a narwhals type."""
 Encoded = tuple[np.ndarray, np.ndarray]
 """Each row's position among the labels, or -1 if its label is missing; and the sorted labels."""
 
@@ -44,7 +50,7 @@ def positions_among(wanted: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.array([known.get(label, -1) for label in wanted.tolist()], np.int64)
 
 
-def label_type(column: Any, library: str | None) -> Any:
+def label_type(column: Any, library: str | None) -> LabelType | None:
     """The narwhals type of a column of labels, if it comes from this library and NumPy values would lose it."""
     if library is None or library_of(column) != library or (series := as_series(column)) is None:
         return None
@@ -53,7 +59,11 @@ def label_type(column: Any, library: str | None) -> Any:
     if series.dtype == nw.Categorical and containers.decoded(series).dtype not in (nw.Categorical, nw.String):
         series = containers.decoded(series)  # narwhals can make an Arrow dictionary only of text
     is_kept = series.dtype in (nw.Categorical, nw.Enum, nw.Datetime, nw.Date) or containers.is_long_number(series)
-    return series.dtype if is_kept else None
+    return plain_type(series.dtype) if is_kept else None
+
+
+def plain_type(dtype: Any) -> LabelType:
+    return type(dtype).__name__, {name: getattr(dtype, name) for name in TYPE_SETTINGS if hasattr(dtype, name)}
 
 
 def encode(given: Any) -> Encoded:
@@ -91,7 +101,9 @@ def _of_present(labels: np.ndarray, missing: Any) -> Encoded:
         return codes, distinct
     if not len(labels):
         return np.zeros(0, np.int64), labels
-    if labels.dtype.kind in "iu" and (span := int(labels.max()) - int(low := labels.min())) <= 4 * len(labels):
+    if labels.dtype.kind in "iu" and (span := int(labels.max()) - int(low := labels.min())) <= SLOTS_PER_ROW * len(
+        labels
+    ):
         offsets = labels if low == 0 else np.subtract(labels, low, dtype=np.int64, casting="unsafe")
         seen = np.zeros(span + 1, bool)
         for start in range(0, len(offsets), step := max(2**18, 4 * span)):

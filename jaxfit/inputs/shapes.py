@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxfit.contract import Fields
 from jaxfit.numerics.floats import Array, namespace
 
 Shape = tuple[int, ...]
@@ -33,7 +34,7 @@ def _matches(shape: Shape, y: Shape, axis: int) -> bool:
     )
 
 
-def points_last(values: Array, rank: int, axis: int, tail: int = 0) -> Array:
+def _points_last(values: Array, rank: int, axis: int, tail: int = 0) -> Array:
     """With `rank` batch axes, then the sample axis, then `tail` axes of features."""
     if values.ndim == 1 + tail:
         return values[(None,) * rank] if rank else values
@@ -51,7 +52,7 @@ def check_x(x: Shape, y: Shape, axis: int) -> bool:
     raise ValueError(_mismatch("x", x, y, axis) + _likely_call(x, y, axis))
 
 
-def check_per_point(name: str, shape: Shape, y: Shape, axis: int) -> None:
+def _check_per_point(name: str, shape: Shape, y: Shape, axis: int) -> None:
     if shape and not _matches(shape, y, axis):
         raise ValueError(f"{_mismatch(name, shape, y, axis)}Pass {name} as a scalar, as ({y[axis]},), or in y's shape")
 
@@ -75,9 +76,28 @@ def _likely_call(x: Shape, y: Shape, axis: int) -> str:
     return f"x must be ({n},), or of y's shape, or of y's shape plus a last axis of features"
 
 
-def common_batch(shapes: dict[str, Shape]) -> Shape:
+def _common_batch(shapes: dict[str, Shape]) -> Shape:
     distinct = set(shapes.values())
     try:
         return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
     except ValueError:
         raise ValueError(f"The batch shapes do not broadcast: {shapes}") from None
+
+
+def arranged(fields: Fields, y: Shape, axis: int, flat_x: bool, named_dims: bool) -> tuple[Fields, Shape]:
+    """The fields with their points last, and the shape of the batch."""
+    rank, moved = len(y) - 1, {}
+    for name, values in fields.items():
+        is_x = name in ("x", "x_low")
+        if is_x and flat_x:
+            values = values[..., None]
+        elif name not in ("x", "y", "x_low", "y_low"):
+            if values.ndim == 0:
+                values = namespace(values).broadcast_to(values, (y[axis],))
+            elif named_dims and values.ndim == len(y) and values.shape[axis] == 1:
+                shape = list(values.shape)
+                shape[axis] = y[axis]
+                values = namespace(values).broadcast_to(values, shape)
+            _check_per_point(name, values.shape, y, axis)
+        moved[name] = _points_last(values, rank, axis, int(is_x))
+    return moved, _common_batch({name: v.shape[:rank] for name, v in moved.items()}) if rank else ()

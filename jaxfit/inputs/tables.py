@@ -10,7 +10,8 @@ LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals")
 
 def library_of(given: object) -> str | None:
     """The table library that an object or its base class comes from, found without importing any."""
-    return _library_of(type(given))  # type: ignore[arg-type]
+    kind: type = type(given)
+    return _library_of(kind)
 
 
 @functools.lru_cache

@@ -41,7 +41,7 @@ def real_seconds_per(per: str, time: str) -> float:
 
 def as_ticks(array: np.ndarray, per: str, time: str) -> tuple[np.ndarray, float]:
     """NumPy's dates or durations as ticks that lose nothing, and the number of them in one `per`."""
-    kind, (unit, _) = array.dtype.kind, np.datetime_data(array.dtype)  # type: ignore[arg-type]
+    kind, (unit, _) = array.dtype.kind, np.datetime_data(array.dtype)
     if kind == "m" and unit in ("Y", "M"):  # NumPy's own year is shorter than ours
         return array.astype("m8[M]").view(TICKS), 12 * SECONDS_PER[per] / SECONDS_PER["year"]
     unit = unit if unit in TICKS_PER_SECOND else "s"
@@ -76,7 +76,7 @@ def _in_one_unit(scalars: list) -> np.ndarray:
 def _instant(item: Any) -> np.datetime64:
     if getattr(item, "tzinfo", None) is not None:
         item = item.astimezone(datetime.UTC).replace(tzinfo=None)
-    return np.datetime64(getattr(item, "asm8", item))  # type: ignore[no-any-return]
+    return np.datetime64(getattr(item, "asm8", item))
 
 
 def as_dates(since_1970: Any, per: str, time: str) -> Any:
@@ -88,4 +88,4 @@ def as_dates(since_1970: Any, per: str, time: str) -> Any:
         return np.where(known, ticks.astype("M8[us]"), np.datetime64("NaT", "us"))[()]
     import cftime
 
-    return np.where(known, cftime.num2date(ticks, EPOCH, time.removesuffix(" dates")), None)[()]  # type: ignore[call-overload]
+    return np.where(known, cftime.num2date(ticks, EPOCH, time.removesuffix(" dates")), np.array(None))[()]

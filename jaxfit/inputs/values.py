@@ -72,7 +72,9 @@ def as_values(name: str, given: Any, per: str) -> Values:
 
 def _of_array(name: str, array: Array, per: str, time: str = "") -> Values:
     kind = array.dtype.kind
-    if kind == "f" or (isinstance(array, jax.Array) and kind in "iubV"):
+    if kind == "c":
+        raise KindError(f"{name} holds complex numbers; fit its real and imaginary parts separately")
+    if kind == "f" or isinstance(array, jax.Array):
         return Values(array)
     if kind in "iub":
         return _integers(array)
@@ -81,8 +83,6 @@ def _of_array(name: str, array: Array, per: str, time: str = "") -> Values:
         return Values(*times.as_ticks(array, per, time), time)
     if kind == "O":
         return _of_objects(name, array, per)
-    if kind == "c":
-        raise KindError(f"{name} holds complex numbers; fit its real and imaginary parts separately")
     if jnp.issubdtype(array.dtype, jnp.number):  # bfloat16 and its kin
         return Values(array.astype(np.float32))
     hint = "; convert numbers with astype(float), dates with numpy.datetime64, and categories to columns of 0 and 1"
@@ -95,12 +95,12 @@ def _of_array(name: str, array: Array, per: str, time: str = "") -> Values:
 def _of_masked(name: str, array: np.ma.MaskedArray, per: str) -> Values:
     data, missing = np.asarray(array.data), np.ma.getmask(array)
     if data.dtype == object:
-        return _of_objects(name, np.where(missing, None, data), per)  # type: ignore[call-overload]
+        return _of_objects(name, np.where(missing, np.array(None), data), per)
     values = _of_array(name, data, per)
     return values._replace(array=_with_gaps(values.array, missing)) if missing.any() else values
 
 
-def _with_gaps(array: np.ndarray, missing: Any) -> np.ndarray:
+def _with_gaps(array: Array, missing: Any) -> np.ndarray:
     return np.where(missing, np.array("NaT", array.dtype) if array.dtype.kind in "mM" else np.nan, array)
 
 
@@ -125,7 +125,7 @@ def _of_objects(name: str, array: np.ndarray, per: str) -> Values:
     else:
         present = _of_numbers(name, items, is_single=array.ndim == 0)
 
-    def spread(part: np.ndarray) -> np.ndarray:
+    def spread(part: Array) -> np.ndarray:
         whole = np.zeros(array.shape, part.dtype)
         whole[~missing] = part
         return whole

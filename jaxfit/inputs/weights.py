@@ -14,15 +14,15 @@ def common_weight(weights: Array) -> Array:
         xp = namespace(weights)
         weights = jax.lax.stop_gradient(weights) if xp is not np else weights
         largest = xp.where(weights > 0, weights, 0).max(axis=-1) if weights.size else xp.zeros(weights.shape[:-1])
-        return xp.where(_differ(weights, largest[..., None]), np.nan, largest)
+        return xp.where(_differ(weights, largest[..., None]).any(axis=-1), np.nan, largest)
     # By blocks, since unequal weights usually show in the first.
     common = 0.0
-    for block in np.nditer(weights, ("external_loop", "buffered", "zerosize_ok"), buffersize=BLOCK):
+    for block in map(np.asarray, np.nditer(weights, ("external_loop", "buffered", "zerosize_ok"), buffersize=BLOCK)):
         common = common or np.fmax.reduce(block, initial=0)
-        if _differ(block, common):
+        if _differ(block, common).any():
             return np.array(np.nan)
     return np.array(common, float)
 
 
-def _differ(weights: Array, common: Array) -> Array:
-    return ((weights > 0) & (weights != common)).any(axis=-1)
+def _differ(weights: Array, common: Array | float) -> Array:
+    return (weights > 0) & (weights != common)

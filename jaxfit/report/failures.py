@@ -4,16 +4,18 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jaxfit.contract import Fields, Form
+from jaxfit.contract import Form
+from jaxfit.inputs.context import Context
+from jaxfit.numerics.floats import Array
+from jaxfit.report.text import term_names
 from jaxfit.status import FitError, Status
 
 MOST_ROWS_INSPECTED = 100_000
 
 
-def explain(
-    status: Status, form: Form, n_obs: int, fields: Fields, names: Sequence[str], own: Mapping[Status, str]
-) -> FitError:
-    """`own` holds the method's texts, which replace the general ones unless the data shows a plainer cause."""
+def explain(status: Status, context: Context, n_obs: int, fields: Mapping[str, Array]) -> FitError:
+    """The method's own texts replace the general ones, unless the data shows a plainer cause."""
+    form, own = context.form, context.method.remedies
     if status == Status.INVALID_DATA and (error := invalid_value(fields, strict_sigma=status not in own)):
         return error
     if status in own:
@@ -23,23 +25,23 @@ def explain(
         cause = f"Too few points: {found} (NaN and zero weights mean absent)"
         return FitError(cause, status, "Add points or drop terms", alternative="ridge" if n_obs > 1 else None)
     if status == Status.SINGULAR:
-        return _singular(form, fields, names)
+        return _singular(form, fields, term_names(context))
     return FitError(f"The fit ended with status {status.name}", status)
 
 
-def _present(fields: Fields) -> np.ndarray:
+def _present(fields: Mapping[str, Array]) -> np.ndarray:
     n = len(fields["y"])
     absent = np.logical_or.reduce([np.isnan(values).reshape(n, -1).any(axis=1) for values in fields.values()])
-    return ~absent & (fields.get("weights", 1) != 0)  # type: ignore[no-any-return]
+    return ~absent & (fields.get("weights", 1) != 0)
 
 
-def invalid_value(fields: Fields, strict_sigma: bool = True) -> FitError | None:
+def invalid_value(fields: Mapping[str, Array], strict_sigma: bool = True) -> FitError | None:
     """The first value of one dataset that no fit can use, if there is one."""
     for name, values in fields.items():
         if values.dtype.kind == "m" or not len(values):
             continue
         values = values.reshape(len(values), -1)
-        checks = [(np.isinf(values), "Replace it with NaN to skip that point")]
+        checks: list[tuple[Array, str]] = [(np.isinf(values), "Replace it with NaN to skip that point")]
         if name in ("weights", "sigma"):
             meaning = "Weights cannot be negative" if name == "weights" else "Error bars must be positive"
             checks.append((values <= 0 if name == "sigma" and strict_sigma else values < 0, meaning))
@@ -51,7 +53,7 @@ def invalid_value(fields: Fields, strict_sigma: bool = True) -> FitError | None:
     return None
 
 
-def _singular(form: Form, fields: Fields, names: Sequence[str]) -> FitError:
+def _singular(form: Form, fields: Mapping[str, Array], names: Sequence[str]) -> FitError:
     if form.degree > 1:
         cause = f"{names[0]} has too few distinct values for degree {form.degree}"
         return FitError(cause, Status.SINGULAR, "Lower it", alternative="ridge")
@@ -67,7 +69,7 @@ def _singular(form: Form, fields: Fields, names: Sequence[str]) -> FitError:
     )
 
 
-def _dependent_columns(fields: Fields, intercept: bool) -> np.ndarray:
+def _dependent_columns(fields: Mapping[str, Array], intercept: bool) -> np.ndarray:
     rows = np.flatnonzero(_present(fields))
     x = fields["x"][rows[:: -(-len(rows) // MOST_ROWS_INSPECTED)]]
     eps = np.finfo(x.dtype if x.dtype.kind == "f" else float).eps

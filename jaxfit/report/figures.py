@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfit.extras import require
+from jaxfit.numerics.floats import Array
 
 MOST_PANELS = 16
 MOST_TICKS = 24
@@ -25,7 +26,7 @@ class Axis(NamedTuple):
     whole: bool = False
     """They count things, so no tick goes between them."""
 
-    def place(self, values: np.ndarray) -> np.ndarray:
+    def place(self, values: Array) -> Array:
         """The values as matplotlib takes them."""
         return values if self.seconds is None else np.rint(values * self.seconds * 1e6).astype("M8[us]")
 

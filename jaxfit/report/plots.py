@@ -1,215 +1,283 @@
-"""Drawing plain values with matplotlib."""
+"""What each kind of plot shows of a fit."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from itertools import islice
+from math import prod
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxfit.extras import require
-from jaxfit.report.figures import Axis, legend, new_axes
+from jaxfit.inputs.context import Context, Groups
+from jaxfit.numerics.double import Double
+from jaxfit.numerics.floats import Array
+from jaxfit.report import drawing, tables
+from jaxfit.report.drawing import Bounds, Curve, Map, Panel, Points
+from jaxfit.report.figures import Axis, room
+from jaxfit.report.observations import Observations, Observed, positions
+from jaxfit.report.text import number, term_names
+from jaxfit.status import Status
 
-MOST_BARS = 2000
-"""More error bars than this, or corners of a band, cannot be told apart and are slow to draw."""
-MOST_VECTOR_POINTS = 5000
-MOST_LEGEND_LINES = 10
-POINT_COLOUR, OUTLIER_COLOUR, CLUTTER_COLOUR = "0.25", "tab:red", "0.7"
+if TYPE_CHECKING:
+    from jaxfit.fitted import Fit
 
-Bounds = tuple[np.ndarray, np.ndarray]
+KINDS = ("line", "residuals", "slope", "loss")
+CURVE_POINTS = 200
+LONGEST_EQUATION = 48
 
-
-class Points(NamedTuple):
-    x: np.ndarray
-    y: np.ndarray
-    outliers: np.ndarray | None = None
-    y_bars: Bounds | None = None
-    x_bars: Bounds | None = None
-
-
-class Curve(NamedTuple):
-    x: np.ndarray
-    y: np.ndarray
-    label: str = ""
-    band: Bounds | None = None
-    band_label: str = ""
+Index = tuple[int, ...]
 
 
-class Panel(NamedTuple):
-    x: Axis
-    y: Axis
-    points: Points | None = None
-    curve: Curve | None = None
-    title: str = ""
-    logarithmic: bool = False
+def plot(
+    fit: "Fit",
+    context: Context,
+    fitted_sigma: Array | None,
+    x: Any,
+    y: Any,
+    /,
+    *,
+    kind: str | None = None,
+    ax: Any = None,
+    sigma: Any = None,
+    sigma_x: Any = None,
+    groups: Any = None,
+    data: Any = None,
+    level: float = 0.95,
+) -> Any:
+    """Draw a fit, and return the Axes, or a flat array of them for a grid.
+
+    `fitted_sigma` is each dataset's error bar, if one was given for all points.
+    """
+    require("matplotlib", "plot")
+    kind = _usual_kind(fit, context, any(given is not None for given in (x, y, data))) if kind is None else kind
+    if kind not in KINDS:
+        raise ValueError(f"kind must be one of {KINDS}; got {kind!r}")
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}")
+    if not prod(fit.shape):
+        raise ValueError(f"The fit has shape {fit.shape}, so there is nothing to plot")
+    if kind in ("slope", "loss") and (sigma is not None or sigma_x is not None):
+        raise ValueError(f"kind={kind!r} draws no points, so it takes no error bars")
+    if kind == "slope":
+        return _slopes(fit, context, x, data, level, ax)
+
+    if kind == "loss":
+        shown = [_loss(one)._replace(title=title) for _, one, title in _datasets(fit, context, room(ax))]
+    elif context.window is not None:
+        raise ValueError(f"kind={kind!r} needs one window and its points: f[i].plot(x[rows], y[rows])")
+    else:
+        given = {"x": x, "y": y, "sigma": sigma, "sigma_x": sigma_x}
+        observed, shown = Observations(context, fit.shape, given, groups, data), []
+        for index, one, title in _datasets(fit, context, room(ax)):
+            dataset = observed[index]
+            if dataset.sigma is None and fitted_sigma is not None:
+                dataset = dataset._replace(sigma=fitted_sigma[index])
+            if kind == "residuals":
+                panel = _residuals(one, dataset, observed)
+            else:
+                panel = _line(one, context, dataset, observed, level)
+            assert panel.points is not None
+            points = panel.points._replace(outliers=_outliers(fit, context, index, len(panel.points.x)))
+            shown.append(panel._replace(points=points, title=title))
+    return drawing.panels(shown, prod(fit.shape), ax, grid=bool(fit.shape))
 
 
-class Map(NamedTuple):
-    x: Axis
-    y: Axis
-    columns: np.ndarray
-    rows: np.ndarray
-    values: np.ndarray
-    label: str
-    downward: bool
-    """The first row goes at the top, as in an image."""
+def _usual_kind(fit: "Fit", context: Context, has_points: bool) -> str:
+    is_map = len(fit.shape) == 2 and context.groups is None
+    return "slope" if context.window is not None or is_map or (fit.shape and not has_points) else "line"
 
 
-def panels(shown: Sequence[Panel], total: int, ax: Any = None, grid: bool = False) -> Any:
-    """Each panel on its own axes, or all on `ax` if that is a single one. `total` counts those left out too."""
-    note = f"The first {len(shown)} of {total:,}" if total > len(shown) else ""
-    if ax is not None and not np.ndim(ax) and len(shown) > 1:
-        for panel in shown:
-            _draw(ax, panel, overlaid=True)
-        if note:
-            ax.set_title(note)
-        return ax
-    axes = new_axes(len(shown)) if ax is None else np.ravel(ax)
-    for one, panel in zip(axes, shown, strict=False):
-        _draw(one, panel, brief=len(shown) > 1)
-    if note and ax is None:
-        axes[0].figure.suptitle(note)
-    elif note:
-        axes[0].set_title(f"{note}\n{shown[0].title}", fontsize="medium", parse_math=False)
-    return ax if ax is not None else axes if grid else axes[0]
+def _datasets(fit: "Fit", context: Context, limit: int) -> Iterator[tuple[Index, "Fit", str]]:
+    """The first datasets, with their places in the batch and their titles."""
+    if not fit.shape:
+        yield (), fit, ""
+        return
+    keys = tables.keys(context, fit.shape, np.arange(min(limit, prod(fit.shape))))
+    for row, index in enumerate(islice(np.ndindex(fit.shape), limit)):
+        title = _title({name: labels[row] for name, labels in keys.items()}) or f"dataset {row}"
+        one = fit[index]
+        yield index, one, title if one.ok else f"{title} ({Status(int(one.status)).name})"
 
 
-def _draw(ax: Any, panel: Panel, brief: bool = False, overlaid: bool = False) -> None:
-    points, curve, entries, colour = panel.points, panel.curve, {}, None
-    if curve is not None:
-        label = panel.title if overlaid else curve.label
-        (line,) = ax.plot(panel.x.place(curve.x), curve.y, label=label, zorder=4)
-        colour, entries = line.get_color(), {label: line} if label else {}
-    if points is not None:
-        marks, extra = _points(ax, panel.x, points, colour if overlaid else POINT_COLOUR)
-        entries = (entries or ({panel.title: marks} if overlaid else {})) | extra
-    if curve is not None and curve.band is not None and np.isfinite(curve.band).any():
-        band = _band(ax, panel.x, curve, colour)
-        entries |= {} if brief or overlaid else {curve.band_label: band}
-    if panel.logarithmic:
-        ax.set_yscale("log")
-    panel.x.annotate(ax.xaxis)
-    panel.y.annotate(ax.yaxis)
-    if panel.title and not overlaid:
-        ax.set_title(panel.title, fontsize="medium", parse_math=False)
-    legend(ax, entries)
+def _text(label: Any) -> str:
+    return str(np.datetime_as_string(label, "auto")) if isinstance(label, np.datetime64) else number(label)
 
 
-def _dots(count: int) -> dict[str, Any]:
-    """Every point is drawn and none is translucent, so that one stray among a million still shows."""
-    size = float(np.clip(14 / max(count, 1) ** 0.2, 2.4, 5))
-    style = {"linestyle": "none", "marker": "o", "markersize": size, "markeredgewidth": 0}
-    return style | {"rasterized": count > MOST_VECTOR_POINTS}
+def _title(labels: dict[str, Any]) -> str:
+    unnamed = list(labels) in (["group"], ["y"])
+    return ", ".join(_text(label) if unnamed else f"{name} = {_text(label)}" for name, label in labels.items())
 
 
-def _points(ax: Any, axis: Axis, points: Points, colour: Any) -> tuple[Any, dict[str, Any]]:
-    present = np.isfinite(points.x) & np.isfinite(points.y)
-    outliers = present & (False if points.outliers is None else points.outliers)
-    kept, entries = present & ~outliers, {}
-    (marks,) = ax.plot(axis.place(points.x[kept]), points.y[kept], color=colour, zorder=3, **_dots(int(kept.sum())))
-    if count := int(outliers.sum()):
-        style = _dots(count) | {"color": OUTLIER_COLOUR if colour == POINT_COLOUR else colour, "zorder": 2.5}
-        style |= {"marker": "x", "markeredgewidth": 1} if count <= MOST_VECTOR_POINTS else {"markersize": 1.2}
-        (entries["outliers"],) = ax.plot(axis.place(points.x[outliers]), points.y[outliers], label="outliers", **style)
-    rows = np.flatnonzero(present)
-    step = max(-(-len(rows) // MOST_BARS), 1)
-    rows, bars = rows[::step], None
-    style = {"colors": marks.get_color(), "linewidth": 0.8, "alpha": 0.6, "zorder": 2}
-    if points.y_bars is not None:
-        bars = ax.vlines(axis.place(points.x[rows]), *(end[rows] for end in points.y_bars), **style)
-    if points.x_bars is not None:
-        bars = ax.hlines(points.y[rows], *(axis.place(end[rows]) for end in points.x_bars), **style)
-    if bars is not None and step > 1:
-        entries[f"error bars of 1 point in {step:,}"] = bars
-    return marks, entries
+def _outliers(fit: "Fit", context: Context, index: Index, n: int) -> Array | None:
+    """A mask describes the points that were fitted, so other points go unmarked, as do those of a failed fit."""
+    if not hasattr(fit, "inliers") or np.isnan(fit.coef[index]).any():
+        return None
+    groups, place = context.groups, list(index)
+    rows = slice(None) if groups is None else np.asarray(groups.codes) == place.pop(context.axis)
+    inliers = np.moveaxis(np.asarray(fit.inliers), context.axis, -1)[tuple(place)][rows]
+    return ~inliers if len(inliers) == n else None
 
 
-def _band(ax: Any, axis: Axis, curve: Curve, colour: Any) -> Any:
-    assert curve.band is not None
-    x, (low, high) = curve.x, curve.band
-    if len(x) > MOST_BARS:
-        starts = np.linspace(0, len(x) - 1, MOST_BARS).astype(int)
-        x, low, high = x[starts], np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts)
-    bottom, top = ax.dataLim.intervaly
-    band = ax.fill_between(axis.place(x), low, high, color=colour, alpha=0.25, linewidth=0, zorder=3.5)
-    # The band of a poorly known line would otherwise squash the points.
-    if (span := top - bottom) > 0:
-        ax.dataLim.intervaly = np.clip(ax.dataLim.intervaly, bottom - span, top + span)
-    return band
+def _bars(centre: Array, sigma: Array | None) -> Bounds | None:
+    return None if sigma is None else (centre - sigma, centre + sigma)
 
 
-def maps(shown: Sequence[Map], total: int, ax: Any = None) -> Any:
-    """Each map on its own axes, with a colour bar."""
-    if ax is not None and np.size(ax) < total:
-        raise ValueError(f"This fit has a map for each of its {total} coefficients, so ax needs that many Axes")
-    axes = new_axes(len(shown)) if ax is None else np.ravel(ax)
-    for one, grid in zip(axes, shown, strict=False):
-        _map(one, grid)
-    if total > len(shown):
-        axes[0].figure.suptitle(f"The first {len(shown)} of {total:,}")
-    return ax if ax is not None else axes if total > 1 else axes[0]
+def _extent(values: Array) -> Array:
+    finite = values[np.isfinite(values)]
+    return np.array([finite.min(), finite.max()]) if finite.size else np.full(2, np.nan)
 
 
-def _map(ax: Any, grid: Map) -> None:
-    finite = grid.values[np.isfinite(grid.values)]
-    # A few wild slopes must not use up the colours.
-    low, high = (
-        (np.quantile(finite, 0.01, method="lower"), np.quantile(finite, 0.99, method="higher"))
-        if finite.size
-        else (0, 1)
-    )
-    if signed := low < 0 < high:
-        low, high = -max(-low, high), max(-low, high)
-    colours = require("matplotlib", "plot").colormaps["RdBu_r" if signed else "viridis"].with_extremes(bad="0.6")
-    columns, values = _with_blanks(grid.columns, grid.values, 1)
-    rows, values = _with_blanks(grid.rows, values, 0)
-    where = grid.x.place(columns), grid.y.place(rows)
-    mesh = ax.pcolormesh(*where, values, shading="nearest", cmap=colours, vmin=low, vmax=high, rasterized=True)
-    extend = ("neither", "min", "max", "both")[int((finite < low).any()) + 2 * int((finite > high).any())]
-    ax.figure.colorbar(mesh, ax=ax, extend=extend).set_label(grid.label, parse_math=False)
-    ax.yaxis.set_inverted(grid.downward)
-    grid.x.annotate(ax.xaxis)
-    grid.y.annotate(ax.yaxis)
+def _line(fit: "Fit", context: Context, dataset: Observed, observed: Observations, level: float) -> Panel:
+    y, name = dataset.y.high, observed.y_name
+    if context.form.features > 1:
+        fitted = fit.predict(dataset.x)
+        ends = _extent(np.where(np.isfinite(y), fitted, np.nan))
+        points = Points(fitted, y, y_bars=_bars(y, dataset.sigma))
+        return Panel(Axis(f"fitted {name}"), Axis(f"observed {name}"), points, Curve(ends, ends, "observed = fitted"))
+    x = dataset.x.high[:, 0]
+    points = Points(x, y, None, _bars(y, dataset.sigma), _bars(x, dataset.sigma_x))
+    present = np.isfinite(x) & np.isfinite(y)
+    drawable = present.any() and not np.isnan(fit.coef).any()
+    curve = _curve(fit, context, x[present], y[present], level, observed.x_axis) if drawable else None
+    return Panel(observed.x_axis, Axis(name), points, curve)
 
 
-def _with_blanks(places: np.ndarray, values: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
-    """Empty cells at both sides of a jump in a coordinate, or its neighbours would be painted across it."""
-    steps = np.diff(places)
-    beside = np.pad(np.abs(steps), 1)
-    usual = np.maximum(beside[:-2], beside[2:])
-    jumps = np.flatnonzero((np.abs(steps) > 3 * usual) & (usual > 0))
-    inward = (np.sign(steps) * usual)[jumps]
-    at, added = np.repeat(jumps + 1, 2), np.c_[places[jumps] + inward, places[jumps + 1] - inward].ravel()
-    return np.insert(places, at, added), np.insert(values, at, np.nan, axis)
+def _curve(fit: "Fit", context: Context, x: Array, y: Array, level: float, axis: Axis) -> Curve:
+    label = _label(fit, context, axis)
+    if np.isinf(fit.coef[0]):
+        return Curve(np.full(2, fit.point[0]), _extent(y), label)
+    if hasattr(fit, "direction") and abs(fit.slope) * np.ptp(x) > 2 * np.ptp(y):
+        # A steep line leaves the points through the top and the bottom, and a band in y says nothing about it.
+        return Curve(fit.point[0] + (_extent(y) - fit.point[1]) / fit.slope, _extent(y), label)
+    along = np.linspace(x.min(), x.max(), CURVE_POINTS)
+    at = Double.of(along[:, None])
+    band = fit.interval(at, level)
+    return Curve(along, fit.predict(at), label, band, _band_label(level))
 
 
-def segments(points: Any, labels: Any, start: Any, end: Any, ax: Any = None) -> Any:
-    """One scan's (n, 2) or (n, 3) points coloured by label, with -1 for clutter, and its segments."""
-    points, start, end = (np.asarray(values, np.float64) for values in (points, start, end))
-    labels = np.asarray(labels)
-    if points.ndim != 2 or points.shape[1] not in (2, 3) or labels.shape != points.shape[:1]:
-        raise ValueError(
-            f"A plot shows one scan: (n, 2) or (n, 3) points and n labels; got {points.shape} and {labels.shape}"
+def _label(fit: "Fit", context: Context, axis: Axis) -> str:
+    if axis.seconds is not None:  # an intercept in 1970 tells the reader nothing
+        return f"{number(fit.slope, 4)} per {context.per}" if context.form.terms == 1 else context.method.__name__
+    equation = str(fit.equation())
+    return equation if len(equation) <= LONGEST_EQUATION else context.method.__name__
+
+
+def _band_label(level: float) -> str:
+    return f"{100 * level:g}% confidence"
+
+
+def _residuals(fit: "Fit", dataset: Observed, observed: Observations) -> Panel:
+    x, x_axis, y_axis = dataset.x.high[:, 0], observed.x_axis, Axis(f"residual of {observed.y_name}")
+    left = fit.residuals(dataset.x, dataset.y)
+    if dataset.x.high.shape[1] > 1:
+        x, x_axis = dataset.y.high - left, Axis(f"fitted {observed.y_name}")
+        points = Points(x, left, y_bars=_bars(left, dataset.sigma))
+    elif np.isinf(fit.coef[0]):  # a vertical line has its residuals in x
+        x, left = dataset.y.high, x - fit.point[0]
+        x_axis, y_axis = Axis(observed.y_name), Axis(f"residual of {x_axis.label}")
+        points = Points(x, left, None, _bars(left, dataset.sigma_x), _bars(x, dataset.sigma))
+    else:
+        points = Points(x, left, None, _bars(left, dataset.sigma), _bars(x, dataset.sigma_x))
+    return Panel(x_axis, y_axis, points, Curve(_extent(x), np.zeros(2)))
+
+
+def _loss(fit: "Fit") -> Panel:
+    if not hasattr(fit, "history"):
+        raise ValueError("kind='loss' needs a fit made with GradientDescent(history=True)")
+    loss = fit.history
+    positive = bool((loss > 0).any() and not (loss < 0).any())
+    return Panel(Axis("step", whole=True), Axis("loss"), curve=Curve(np.arange(len(loss)), loss), logarithmic=positive)
+
+
+def _slopes(fit: "Fit", context: Context, x: Any, data: Any, level: float, ax: Any) -> Any:
+    terms = term_names(context)
+    names = [f"coefficient of {term}" for term in terms]
+    if len(terms) == 1:
+        names = [f"slope per {context.per}" if context.x_time else "slope"]
+    if len(context.y_names) == 1 and len(fit.shape) == 2 and context.window is None:
+        names = [f"{context.y_names[0]}: {name}" for name in names]
+    if context.window is not None:
+        total = len(names) * prod(fit.shape) // fit.shape[context.axis]
+        total *= 1 if context.groups is None else len(fit.labels)
+        shown = list(islice(_windows(fit, context, names, x, data, level), room(ax)))
+        return drawing.panels(shown, total, ax, grid=total > 1)
+    if len(fit.shape) not in (1, 2):
+        raise ValueError(f"kind='slope' needs windows or a batch of one or two axes, but the fit has shape {fit.shape}")
+    first = list(enumerate(names))[: room(ax)]
+    if len(fit.shape) == 2:
+        (y_axis, rows, labelled), (x_axis, columns, _) = (
+            _batch_axis(context, fit.shape, 0),
+            _batch_axis(context, fit.shape, 1),
         )
-    solid = points.shape[1] == 3
-    if ax is None:
-        ax = new_axes(1, projection="3d" if solid else None)[0]
-    elif solid != (ax.name == "3d"):
-        raise ValueError(
-            f"Points in {points.shape[1]} dimensions need Axes with{'' if solid else 'out'} a 3d projection"
-        )
-    present = np.isfinite(points).all(axis=1)
-    entries: dict[str, Any] = {}
-    style = _dots(int(present.sum()))
-    # Grey is kept for clutter.
-    colours = [c for c in require("matplotlib", "plot").colormaps["tab10"].colors if len(set(c)) > 1]
-    used = np.flatnonzero(np.isfinite(start).all(axis=1) & np.isfinite(end).all(axis=1))
-    for k in used:
-        colour = colours[k % len(colours)]
-        (marks,) = ax.plot(*points[present & (labels == k)].T, color=colour, zorder=3, **style)
-        ax.plot(*np.stack([start[k], end[k]]).T, color="black", linewidth=1, zorder=4)
-        entries |= {f"line {k}": marks} if len(used) <= MOST_LEGEND_LINES else {}
-    if (clutter := present & (labels < 0)).any():
-        (entries["clutter"],) = ax.plot(*points[clutter].T, color=CLUTTER_COLOUR, zorder=2, **style)
-    ax.set(**{f"{name}label": name for name in "xyz"[: points.shape[1]]})
-    ax.set_aspect("equal", adjustable="datalim")
-    legend(ax, entries)
-    return ax
+        grids = [Map(x_axis, y_axis, columns, rows, fit.coef[..., j], name, not labelled) for j, name in first]
+        return drawing.maps(grids, len(names), ax)
+    (axis, places, _), bounds = _batch_axis(context, fit.shape, 0), fit.conf_int(level)
+    shown = []
+    for j, name in first:
+        points = Points(places, fit.coef[:, j], y_bars=tuple(bounds[:, j + 1].T))
+        shown.append(Panel(axis, Axis(name), points, title=f"{name}, {_band_label(level)}"))
+    return drawing.panels(shown, len(names), ax, grid=len(names) > 1)
+
+
+def _batch_axis(context: Context, shape: tuple[int, ...], axis: int) -> tuple[Axis, Array, bool]:
+    """An axis of the batch, the places of the datasets along it, and whether those are coordinates."""
+    size, dim = shape[axis], tables.dimension_names(context, len(shape))[axis]
+    counted, labels = np.arange(size, dtype=float), None
+    if context.groups is not None and context.window is None and axis == context.axis % len(shape):
+        labels = [", ".join(map(_text, row)) for row in zip(*context.groups.columns.values(), strict=True)]
+    elif context.dimensions is not None and dim in context.dimensions.coords:
+        coordinate = context.dimensions.coords[dim].values
+        if coordinate.dtype.kind in "fiumM":
+            known, places = positions(coordinate, str(dim), context.per)
+            if (np.diff(places) > 0).all() or (np.diff(places) < 0).all():
+                return known, places, True
+        labels = list(map(_text, coordinate))
+    elif axis == 0 and len(context.y_names) == size > 1:
+        dim, labels = "", list(context.y_names)
+    elif context.dimensions is None:
+        is_series = context.window is not None and axis == context.axis % len(shape)
+        dim = "point" if is_series else "dataset" if len(shape) == 1 + context.replaces_axis else f"axis {axis}"
+    return Axis(str(dim), names=labels, whole=True), counted, False
+
+
+def _windows(fit: "Fit", context: Context, names: list[str], x: Any, data: Any, level: float) -> Iterator[Panel]:
+    """A panel for each series, group and term."""
+    along = context.axis % len(fit.shape)
+    axes = [_batch_axis(context, fit.shape, along)[:2]]
+    if x is None and data is not None and len(context.x_names) == 1:
+        x = context.x_names[0]
+    if x is not None:
+        axes.insert(0, positions(x, "x", context.per, data))
+    coef = np.moveaxis(np.asarray(fit.coef), along, -2)
+    bounds = np.moveaxis(np.asarray(fit.conf_int(level)), along, -3)
+    others = [_batch_axis(context, fit.shape, axis) for axis in range(len(fit.shape)) if axis != along]
+    for index in np.ndindex(coef.shape[:-2]):
+        series = [_place_text(axis, places, i) for (axis, places, _), i in zip(others, index, strict=True)]
+        for group, rows in _rows_by_group(context.groups):
+            # An x that does not rise, such as a market's returns, is no place along the series.
+            usable = (one for one in axes if one[1].shape == (fit.shape[along],) and _rises(one[1][rows]))
+            axis, places = next(usable, (Axis("point", whole=True), np.arange(fit.shape[along])))
+            for j, name in enumerate(names):
+                band = tuple(bounds[index][rows, j + 1].T)
+                label = f"last {context.window:,} points"
+                curve = Curve(places[rows], coef[index][rows, j], label, band, _band_label(level))
+                title = ", ".join([*series, *group, *([name] if len(names) > 1 else [])])
+                yield Panel(axis, Axis(name), curve=curve, title=title)
+
+
+def _rises(places: Array) -> bool:
+    return bool((np.diff(places[np.isfinite(places)]) >= 0).all())
+
+
+def _place_text(axis: Axis, places: Array, i: int) -> str:
+    text = _text(axis.place(places)[i]) if axis.names is None else axis.names[i]
+    return f"{axis.label} = {text}" if axis.label else text
+
+
+def _rows_by_group(groups: Groups | None) -> Iterator[tuple[list[str], Any]]:
+    if groups is None:
+        yield [], slice(None)
+        return
+    codes = np.asarray(groups.codes)
+    for code in range(len(next(iter(groups.columns.values())))):
+        yield [_title({name: labels[code] for name, labels in groups.columns.items()})], codes == code

@@ -1,60 +1,67 @@
-"""Equations and tables as text and as HTML."""
+"""Numbers, equations and the one-line form of a fit."""
 
-import html
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
+from jaxfit.inputs.context import Context
 from jaxfit.status import Status
 
+if TYPE_CHECKING:
+    from jaxfit.fitted import Fit
 
-class Text(str):
-    """A string that an interactive prompt shows as it would be printed."""
-
-    def __repr__(self) -> str:
-        return str(self)
-
-
-class Report(NamedTuple):
-    title: str
-    rows: list[list[str]]
-    """The first is the header."""
-    notes: list[str]
-
-    def text(self) -> Text:
-        widths = [max(map(len, column)) for column in zip(*self.rows, strict=True)]
-        lines = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in self.rows
-        ]
-        return Text("\n\n".join(part for part in (self.title, "\n".join(lines), "\n".join(self.notes)) if part))
-
-    def html(self) -> str:
-        def row(cells: Sequence[str], tag: str) -> str:
-            return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
-
-        table = "".join(row(cells, "td" if number else "th") for number, cells in enumerate(self.rows))
-        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
-        # The classes keep a notebook from reading dollar signs in names as mathematics.
-        opening = '<div class="tex2jax_ignore mathjax_ignore">'
-        return f"{opening}<p><b>{html.escape(self.title)}</b></p><table>{table}</table>{notes}</div>"
+MOST_TERMS_SHOWN = 10
 
 
 def number(value: object, digits: int = 6) -> str:
     return f"{value + 0.0:.{digits}g}" if isinstance(value, float | np.floating) else str(value)
 
 
-def term_names(x_names: Sequence[str], features: int, degree: int) -> list[str]:
-    names = list(x_names) or (["x"] if features == 1 else [f"x{j + 1}" for j in range(features)])
+def term_names(context: Context) -> list[str]:
+    """The features, and then the higher powers of a polynomial."""
+    features, degree = context.form.features, context.form.degree
+    names = list(context.x_names) or (["x"] if features == 1 else [f"x{j + 1}" for j in range(features)])
     return names + [f"{names[0]}^{power}" for power in range(2, degree + 1)]
 
 
-def equation(y_name: str, terms: Sequence[str], coef: np.ndarray, intercept: float | None, digits: int) -> str:
-    parts = [*zip(coef, (f" {term}" for term in terms), strict=True), *([] if intercept is None else [(intercept, "")])]
-    right = f"{number(parts[0][0], digits)}{parts[0][1]}"
-    for value, term in parts[1:]:
-        right += f" {'-' if value < 0 else '+'} {number(abs(value), digits)}{term}"
-    return f"{y_name} = {right}"
+def equation(fit: "Fit", context: Context, digits: int) -> Any:
+    if not isinstance(digits, int | np.integer) or digits < 1:
+        raise ValueError(f"digits must be a whole number, one or more; got {digits!r}")
+    names, coef, intercept = term_names(context), np.asarray(fit.coef), np.asarray(fit.intercept)
+
+    def one(index: tuple[int, ...]) -> str:
+        if len(names) == 1 and np.isinf(coef[index][0]) and hasattr(fit, "point"):
+            return f"{names[0]} = {number(np.asarray(fit.point)[index][0], digits)}"
+        parts = [(value, f" {name}") for value, name in zip(coef[index], names, strict=True)]
+        if context.form.degree > 1:  # the highest power first
+            parts.reverse()
+        if context.form.intercept:
+            parts.append((intercept[index], ""))
+        right = f"{number(parts[0][0], digits)}{parts[0][1]}"
+        for value, name in parts[1:]:
+            right += f" {'-' if value < 0 else '+'} {number(abs(value), digits)}{name}"
+        return f"{context.y_name} = {right}"
+
+    return np.array([one(index) for index in np.ndindex(fit.shape)]).reshape(fit.shape) if fit.shape else one(())
+
+
+def is_readable(fit: "Fit") -> bool:
+    """False for tracers, for mere shapes, and for arrays that other processes hold a part of."""
+    status = fit.status
+    if isinstance(status, jax.Array):
+        return not isinstance(status, jax.core.Tracer) and status.is_fully_addressable
+    return isinstance(status, np.ndarray | np.generic | Status)
+
+
+def headline(fit: "Fit", context: Context) -> str:
+    method, terms = context.method.__name__, context.form.terms
+    if not is_readable(fit):
+        return f"Fit({method}, {fit.status!r})"
+    if fit.shape:
+        return f"Fit({method}, shape {fit.shape}: {status_counts(np.asarray(fit.status))})"
+    line = equation(fit, context, 4) if terms <= MOST_TERMS_SHOWN else f"{terms} coefficients"
+    return f"Fit({method}, {line}, {int(fit.n_obs)} points, {Status(int(fit.status)).name})"
 
 
 def status_counts(status: np.ndarray) -> str:

@@ -7,22 +7,23 @@ import numpy as np
 
 from jaxfit import inputs
 from jaxfit.inputs import tables, times
-from jaxfit.inputs.arguments import Source, read
-from jaxfit.inputs.dimensions import is_labelled
+from jaxfit.inputs.arguments import Lookup
+from jaxfit.inputs.containers import is_labelled
+from jaxfit.inputs.context import Context
+from jaxfit.inputs.dimensions import Alignment
+from jaxfit.inputs.matching import GROUPS_NEEDED, check_x, group_columns, group_positions
 from jaxfit.inputs.values import Values
 from jaxfit.numerics.double import Double
+from jaxfit.numerics.floats import Array
 from jaxfit.report.figures import Axis
-from jaxfit.result.context import Context
-from jaxfit.result.matching import check_x
-from jaxfit.result.points import GROUPS_NEEDED, group_columns, group_positions
 
 
-class Dataset(NamedTuple):
+class Observed(NamedTuple):
     x: Double
     """(n, features)"""
     y: Double
-    sigma: np.ndarray | None
-    sigma_x: np.ndarray | None
+    sigma: Array | None
+    sigma_x: Array | None
 
 
 class Observations:
@@ -38,7 +39,7 @@ class Observations:
         axis = context.dimensions.sample if named and context.dimensions else context.axis
         found = inputs.prepare(given, table=data, axis=axis, degree=1, intercept=True, per=context.per)
         self._data, self._context = found.data, context
-        self._codes = _codes(context, groups, found.source, found.data.n)
+        self._codes = _codes(context, groups, found.lookup, found.data.n)
 
         batch = list(shape)
         if context.groups is not None:
@@ -54,11 +55,10 @@ class Observations:
         self.x_axis = axis_of(x_names[0] if x_names else "x", times.foremost(found.x_times), context.per)
         self.y_name = y_names[0] if len(y_names) == 1 else "y"
 
-    def __getitem__(self, index: tuple[int, ...]) -> Dataset:
+    def __getitem__(self, index: tuple[int, ...]) -> Observed:
         """The points of one dataset of the fit."""
-        data, place, rows = self._data, list(index), slice(None)
-        if self._codes is not None:
-            rows = np.flatnonzero(self._codes == place.pop(self._context.axis))  # type: ignore[assignment]
+        data, place = self._data, list(index)
+        rows = slice(None) if self._codes is None else np.flatnonzero(self._codes == place.pop(self._context.axis))
         fields = {
             name: np.asarray(v[tuple(i if size > 1 else 0 for i, size in zip(place, v.shape, strict=False))])[rows]
             for name, v in data.fields.items()
@@ -67,7 +67,7 @@ class Observations:
             Values(fields[name], ticks, low=fields.get(f"{name}_low")).double()
             for name, ticks in zip("xy", data.form.ticks, strict=True)
         )
-        return Dataset(x, y, fields.get("sigma"), fields.get("sigma_x"))
+        return Observed(x, y, fields.get("sigma"), fields.get("sigma_x"))
 
 
 def _remembered(context: Context, given: dict[str, Any]) -> dict[str, Any]:
@@ -76,16 +76,16 @@ def _remembered(context: Context, given: dict[str, Any]) -> dict[str, Any]:
     return {k: v[0] if len(v) == 1 else list(v) for k, v in known.items() if v and given[k] is None}
 
 
-def _codes(context: Context, groups: Any, source: Source, n: int) -> np.ndarray | None:
+def _codes(context: Context, groups: Any, lookup: Lookup, n: int) -> np.ndarray | None:
     """Each row's position among the fit's groups."""
     if context.groups is None:
         if groups is not None:
             raise ValueError("groups= has a meaning only after a grouped fit")
         return None
-    groups = group_columns(context.groups, source.table) if groups is None else groups
+    groups = group_columns(context.groups, lookup.table) if groups is None else groups
     if groups is None:
         raise ValueError(GROUPS_NEEDED)
-    codes = group_positions(context.groups, groups, source)
+    codes = group_positions(context.groups, groups, lookup)
     if len(codes) != n:
         raise ValueError(f"groups has {len(codes)} labels, but there are {n} points")
     return codes
@@ -97,10 +97,10 @@ def axis_of(name: str, time: str, per: str) -> Axis:
     return Axis(f"{name} ({per}s)" if time else name)
 
 
-def positions(given: Any, name: str, per: str, data: Any = None) -> tuple[Axis, np.ndarray]:
+def positions(given: Any, name: str, per: str, data: Any = None) -> tuple[Axis, Array]:
     """Numbers, dates or durations as places along an axis."""
-    source = Source(None if data is None else tables.as_table(data))
+    lookup = Lookup(None if data is None else tables.as_table(data))
     if is_labelled(given):
-        source = Source(None, given.dims, {}, given.dims[0])
-    values, names, _ = read("x", given, source, per)
+        lookup = Lookup(None, Alignment(given.dims, {}, given.dims[0]))
+    values, names, _ = lookup.read("x", given, per)
     return axis_of(names[0] if names else name, values.time, per), values.double().high

@@ -7,14 +7,15 @@ import jax
 import numpy as np
 
 from jaxfit import inference
-from jaxfit.contract import Estimate, Fields, Form
+from jaxfit.contract import Estimate, Form
+from jaxfit.fitted.kept import Kept
 from jaxfit.forking import refuse_if_forked
+from jaxfit.inputs.context import Context
 from jaxfit.inputs.labels import combined
 from jaxfit.layout.compiling import call_traceable, usual_promotion
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array, namespace
 from jaxfit.numerics.gaps import with_gaps_apart
-from jaxfit.result.context import Context
 from jaxfit.status import Status
 
 
@@ -46,20 +47,22 @@ def _slope_pvalue(estimate: Estimate, form: Form) -> Array:
 
 
 class FitValues:
-    __slots__ = ("_context", "_estimate", "_kept")
+    __slots__ = ("_context", "_estimate", "_gives_jax", "_kept")
     _estimate: Estimate
     _context: Context
-    _kept: Fields | None
+    _kept: Kept | None
+    _gives_jax: bool
+    """The input was JAX arrays that the host fitted. Values become JAX arrays when read, as that is slow."""
 
-    def __init__(self, estimate: Estimate, context: Context, kept: Fields | None = None) -> None:
-        for name, value in (("_estimate", estimate), ("_context", context), ("_kept", kept)):
-            object.__setattr__(self, name, value)
+    def __init__(self, estimate: Estimate, context: Context, kept: Kept | None = None, gives_jax: bool = False) -> None:
+        assign = object.__setattr__
+        assign(self, "_estimate", estimate)
+        assign(self, "_context", context)
+        assign(self, "_kept", kept)
+        assign(self, "_gives_jax", gives_jax)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A Fit is immutable")
-
-    def __reduce__(self) -> tuple:
-        return type(self), (self._estimate, self._context, self._kept)
 
     def _derive(self, function: Callable, *arguments: Any, estimate: Estimate | None = None) -> Any:
         estimate = self._estimate if estimate is None else estimate
@@ -84,7 +87,7 @@ class FitValues:
         return self._given(value)
 
     def _given(self, value: Array) -> Array:
-        if not self._context.gives_jax or isinstance(value, jax.Array):
+        if not self._gives_jax or isinstance(value, jax.Array):
             return _plain(value)
         refuse_if_forked()
         value = np.array(value, self._estimate.level.dtype if value.dtype.kind == "f" else value.dtype)
@@ -97,7 +100,7 @@ class FitValues:
     @property
     def shape(self) -> tuple[int, ...]:
         """The batch's shape."""
-        return self._estimate.status.shape  # type: ignore[no-any-return]
+        return self._estimate.status.shape
 
     @property
     def coef(self) -> Array:

@@ -1,4 +1,4 @@
-"""Selecting datasets from a fit."""
+"""The axes of a fit's batch: their order, and selecting datasets along them."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,7 +7,18 @@ import jax
 import numpy as np
 
 from jaxfit.contract import Estimate
-from jaxfit.result.context import Context, Dimensions, Groups, Rows
+from jaxfit.inputs.context import Context, Dimensions, Groups, RowIndex
+from jaxfit.numerics.floats import namespace
+
+
+def in_place_of_samples(estimate: Estimate, axis: int, by_window: bool) -> Estimate:
+    """Move the last batch axis, of groups or windows, to where y had its points."""
+    if axis == -1:
+        return estimate
+    rank = estimate.status.ndim
+    moved = estimate if by_window else estimate._replace(per_point={})
+    moved = moved.map(lambda values: namespace(values).moveaxis(values, rank - 1, axis % rank))
+    return moved if by_window else moved._replace(per_point=estimate.per_point)
 
 
 def select(estimate: Estimate, context: Context, index: Any) -> tuple[Estimate, Context]:
@@ -38,15 +49,14 @@ def select(estimate: Estimate, context: Context, index: Any) -> tuple[Estimate, 
     positions = np.asarray(np.broadcast_to(along, batch)[index])
     if by_rows and "inliers" in estimate.per_point and len(batch) == 1:
         assert context.groups is not None and context.groups.codes is not None
-        selected.per_point["inliers"] = estimate.per_point["inliers"][
-            np.flatnonzero(np.isin(context.groups.codes, positions))
-        ]
+        members = np.flatnonzero(np.isin(np.asarray(context.groups.codes), positions))
+        selected.per_point["inliers"] = estimate.per_point["inliers"][members]
     moving = [axis - rank for axis in range(rank) if positions.strides[axis]]
     if len(moving) != 1:
         return selected, plain._replace(axis=-1)
     kept = positions[tuple(slice(None) if axis - rank == moving[0] else 0 for axis in range(rank))]
     groups = _groups(context.groups, kept) if by_rows and context.groups else None
-    rows = context.rows and Rows(context.rows.index[kept])
+    rows = context.rows and RowIndex(context.rows.index[kept])
     return selected, plain._replace(axis=moving[0], window=context.window, groups=groups, rows=rows)
 
 
@@ -54,9 +64,10 @@ def _groups(groups: Groups, kept: np.ndarray) -> Groups:
     columns = {name: labels[kept] for name, labels in groups.columns.items()}
     if groups.codes is None:
         return replace(groups, columns=columns)
-    renumbered = np.full(groups.codes.max() + 2, -1)
+    codes = np.asarray(groups.codes)
+    renumbered = np.full(codes.max() + 2, -1)
     renumbered[kept] = np.arange(len(kept))
-    codes = renumbered[groups.codes]
+    codes = renumbered[codes]
     return replace(groups, columns=columns, codes=codes[codes >= 0])
 
 

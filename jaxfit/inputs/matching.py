@@ -1,14 +1,19 @@
-"""Whether new points hold what was fitted: the same kinds of time, in columns of the same names."""
+"""Whether new points hold what was fitted: the same kinds of time, columns of the same names, known groups."""
 
 import itertools
 from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
 from jaxfit.inputs import times
-from jaxfit.inputs.arguments import Named
+from jaxfit.inputs.arguments import Lookup, Named
+from jaxfit.inputs.context import Context, Groups
+from jaxfit.inputs.labels import combined, encode_columns, positions_among
 from jaxfit.inputs.values import KindError, Values
-from jaxfit.result.context import Context
+
+GROUPS_NEEDED = "This fit has a line for each group: pass groups= to say which each row belongs to"
 
 
 def order_of(wanted: Sequence[str], found: Sequence[str]) -> list[int] | None:
@@ -56,3 +61,26 @@ def _check(name: str, new: str, old: str) -> None:
         raise KindError(
             f"{name} holds {new or 'plain numbers'}, but the fit was made on {old or 'plain numbers'}{hint}"
         )
+
+
+def group_columns(known: Groups, table: Any) -> list[str] | None:
+    """The names of a fit's columns of labels, if this table has them."""
+    return list(known.columns) if table is not None and all(name in table for name in known.columns) else None
+
+
+def group_positions(known: Groups, given: Any, lookup: Lookup) -> np.ndarray:
+    """Each row's position among a fit's groups, or -1."""
+    fitted = list(known.columns.values())
+    is_no_column = isinstance(given, str) and lookup.table is not None and given not in lookup.table
+    if is_no_column and given in fitted[0].tolist():
+        lookup = Lookup()  # one label for all rows
+    columns, names, _ = lookup.columns("groups", given)
+    if (order := order_of(list(known.columns), names)) is not None:
+        columns = [columns[i] for i in order]
+    codes, parts = encode_columns(columns)
+    positions = positions_among(combined(parts), combined(fitted))
+    if len(positions) and len(fitted[0]) and positions.max() < 0:
+        new, old = (combined(labels)[:1].tolist()[0] for labels in (parts, fitted))
+        if any(isinstance(new, kind) != isinstance(old, kind) for kind in (str, tuple, Decimal)):
+            raise KindError(f"groups holds labels like {new!r}, but those of the fit are like {old!r}")
+    return np.append(positions, -1)[codes]

@@ -1,6 +1,5 @@
 """Lining up new points with the datasets of a fit, so that the two broadcast."""
 
-from decimal import Decimal
 from typing import Any
 
 import jax
@@ -8,22 +7,24 @@ import numpy as np
 
 from jaxfit.contract import Estimate
 from jaxfit.inputs import tables
-from jaxfit.inputs.arguments import Source, are_names, columns_in, read
-from jaxfit.inputs.dimensions import is_dataset
-from jaxfit.inputs.labels import combined, encode_columns, positions_among
-from jaxfit.inputs.values import KindError
+from jaxfit.inputs.arguments import Lookup
+from jaxfit.inputs.columns import are_names
+from jaxfit.inputs.containers import is_dataset
+from jaxfit.inputs.context import Context
+from jaxfit.inputs.dimensions import Alignment
+from jaxfit.inputs.matching import GROUPS_NEEDED, group_columns, group_positions, on_the_fitted_scale, order_of
 from jaxfit.numerics.double import Double
 from jaxfit.numerics.floats import Array, namespace
-from jaxfit.result.context import Context, Groups
-from jaxfit.result.matching import on_the_fitted_scale, order_of
 
 LINE = ("origin", "level", "coef", "local_coef")
 BAND = (*LINE, "errors", "n_obs", "scale", "n_fitted", "sigma", "weight")
-GROUPS_NEEDED = "This fit has a line for each group: pass groups= to say which each row belongs to"
 
 
-class Points:
-    """Reads the arguments of `predict` and its kin. `estimate` broadcasts against all that has been read."""
+class NewPoints:
+    """Reads the arguments of `predict` and its kin. `estimate` broadcasts against all that has been read.
+
+    A `Double` has been read already: it holds the points of a single dataset, in the units of the fit.
+    """
 
     def __init__(
         self, estimate: Estimate, context: Context, names: tuple[str, ...], groups: Any, data: Any, x: Any = None
@@ -31,11 +32,13 @@ class Points:
         self._context, self._seen = context, [data, groups]
         self._shape = estimate.status.shape
         self._axis, self._lined_up = context.axis, context.window is not None
-        dims = context.dimensions
-        indexes = {} if dims is None else {k: v for k, v in dims.coords.indexes.items() if k != dims.sample}
+        alignment = None
+        if (dims := context.dimensions) is not None:
+            indexes = {dim: index for dim, index in dims.coords.indexes.items() if dim != dims.sample}
+            alignment = Alignment(dims.names, indexes, dims.sample)
         self._x_table = tables.as_table(x) if _holds_columns(x) else None  # once, as it may run a query
         table = self._x_table if data is None else tables.as_table(data)
-        self._source = Source(table) if dims is None else Source(table, dims.names, indexes, dims.sample)
+        self._lookup = Lookup(table, alignment)
         self.estimate = _only(estimate, names)
         if context.window is None:
             of_rows = table is not None and (x is None or data is None or are_names(x, table) is not None)
@@ -53,7 +56,7 @@ class Points:
             raise ValueError("groups= has a meaning only after a grouped fit")
         if not self._shape[self._axis]:
             raise ValueError("This fit has no groups, as none of its rows had a label")
-        rows = group_positions(self._context.groups, groups, self._source)
+        rows = group_positions(self._context.groups, groups, self._lookup)
         axis = self._axis % len(self._shape)
         self.estimate = self.estimate.map(lambda values: namespace(values).take(values, rows, axis))
         unknown, level = (rows < 0).reshape(-1, *[1] * (-1 - self._axis)), self.estimate.level
@@ -61,6 +64,8 @@ class Points:
         self._shape, self._lined_up = level.shape, True
 
     def x(self, given: Any) -> Double:
+        if isinstance(given, Double):
+            return given
         form, names = self._context.form, self._context.x_names
         if given is None or (_holds_columns(given) and names):
             given = self._fitted_columns(given)
@@ -79,22 +84,22 @@ class Points:
     def _fitted_columns(self, table: Any) -> Any:
         names = self._context.x_names
         if table is not None:
-            self._source = self._source._replace(table=self._x_table)
-        if self._source.table is None or not names:
+            self._lookup = self._lookup._replace(table=self._x_table)
+        if self._lookup.table is None or not names:
             raise ValueError("Pass x; or, after a fit of named columns, a table that has them")
         if self._context.form.design.flat_x:
             return names[0]
-        numbered = not all(isinstance(name, str) for name in tables.names_of(self._source.table))
+        numbered = not all(isinstance(name, str) for name in tables.names_of(self._lookup.table))
         return table if numbered and table is not None else list(names)
 
     def per_point(self, name: str, given: Any) -> Double:
-        return self._line_up(name, self._read(name, given)[0], 0)
+        return given if isinstance(given, Double) else self._line_up(name, self._read(name, given)[0], 0)
 
     def _read(self, name: str, given: Any) -> tuple[Double, tuple[str, ...]]:
         if type(given) is not np.ndarray:
             self._seen.append(given)
             tables.check_same_order(self._seen)
-        found = read(name, given, self._source, self._context.per)
+        found = self._lookup.read(name, given, self._context.per)
         values, names = on_the_fitted_scale(name, found, self._context), found.names
         level = self.estimate.level
         if not isinstance(level, jax.Array) and not isinstance(values.array, jax.core.Tracer):
@@ -149,7 +154,7 @@ class Points:
             raise ValueError("The fit had an error bar for each point, so pass sigma= for the new points too")
         return self.estimate.extras["sigma"]
 
-    def _usual_weight(self) -> Array:
+    def _usual_weight(self) -> Array | float:
         """That of every fitted point. Under a trace nothing can be raised, so unequal weights give NaN."""
         if self._context.form.weighting is None:
             return 1.0
@@ -169,36 +174,9 @@ class Points:
 def _only(estimate: Estimate, names: tuple[str, ...]) -> Estimate:
     """With None for the other arrays, so that they are not repeated for each new point."""
     unused: dict[str, Any] = {name: None for name in Estimate._fields if name not in names}
-    extras = {name: values for name, values in estimate.extras.items() if name in names}
-    return estimate._replace(**unused | {"extras": extras})
+    unused["extras"] = {name: values for name, values in estimate.extras.items() if name in names}
+    return estimate._replace(**unused)
 
 
 def _holds_columns(given: Any) -> bool:
     return tables.is_table(given) or is_dataset(given)
-
-
-def group_columns(known: Groups, table: Any) -> list[str] | None:
-    """The names of a fit's columns of labels, if this table has them."""
-    return list(known.columns) if table is not None and all(name in table for name in known.columns) else None
-
-
-def group_positions(known: Groups, given: Any, source: Source) -> np.ndarray:
-    """Each row's position among a fit's groups, or -1."""
-    fitted = list(known.columns.values())
-    if (
-        isinstance(given, str)
-        and source.table is not None
-        and given not in source.table
-        and given in fitted[0].tolist()
-    ):
-        source = Source()  # one label for all rows
-    columns, names, _ = columns_in("groups", given, source)
-    if (order := order_of(list(known.columns), names)) is not None:
-        columns = [columns[i] for i in order]
-    codes, parts = encode_columns(columns)
-    positions = positions_among(combined(parts), combined(fitted))
-    if len(positions) and len(fitted[0]) and positions.max() < 0:
-        new, old = (combined(labels)[:1].tolist()[0] for labels in (parts, fitted))
-        if any(isinstance(new, kind) != isinstance(old, kind) for kind in (str, tuple, Decimal)):
-            raise KindError(f"groups holds labels like {new!r}, but those of the fit are like {old!r}")
-    return np.append(positions, -1)[codes]  # type: ignore[no-any-return]

@@ -1,0 +1,138 @@
+"""The statistics of a linear model, from its estimate and the square root of its covariance."""
+
+import numpy as np
+
+from jaxfit.contract import Estimate, Form
+from jaxfit.inference.student import critical_value, two_sided_p
+from jaxfit.numerics.double import Double
+from jaxfit.numerics.floats import Array, epsilon, namespace, norm, pin
+from jaxfit.numerics.polynomial import shift_matrix
+
+
+def _matmul(a: Array, b: Array) -> Array:
+    xp = namespace(a, b)
+    if a.shape[-1] == 1:
+        return a * b
+    return a @ b if xp is np else xp.matmul(a, b, precision="highest")
+
+
+def _joined(first: Array, rest: Array) -> Array:
+    xp = namespace(first, rest)
+    return xp.concatenate([xp.broadcast_to(first, rest.shape[:-1])[..., None], rest], axis=-1)
+
+
+def dof(estimate: Estimate, form: Form) -> Array:
+    left = estimate.extras.get("n_fitted", estimate.n_obs) - form.unknowns
+    return namespace(left).maximum(left, 0)
+
+
+def _reference_dof(estimate: Estimate, form: Form) -> Array:
+    """Absolute error bars leave no variance to estimate, which makes the reference distribution normal."""
+    # With none, the errors are NaN already. A NaN from here would reach derivatives.
+    counted = namespace(estimate.n_obs).maximum(dof(estimate, form), 1).astype(estimate.level.dtype)
+    return counted + np.inf if form.weighting == "sigma" else counted
+
+
+def _coef_root(estimate: Estimate, form: Form) -> Array:
+    root = estimate.errors.root
+    return root if form.degree == 1 else _matmul(shift_matrix(estimate.origin, form.degree), root)
+
+
+def _value_root(estimate: Estimate, features: Array) -> Array:
+    """A vector whose length is the standard error of the fitted value at these features."""
+    return _joined(
+        estimate.errors.level_error,
+        estimate.errors.tilt + _matmul(features[..., None, :], estimate.errors.root)[..., 0, :],
+    )
+
+
+def coef_stderr(estimate: Estimate, form: Form) -> Array:
+    return norm(_coef_root(estimate, form))
+
+
+def intercept_stderr(estimate: Estimate, form: Form) -> Array:
+    return norm(_value_root(estimate, form.design.columns(-estimate.origin)))
+
+
+def covariance(estimate: Estimate, form: Form) -> Array:
+    xp = namespace(estimate.errors.root)
+    first = _value_root(estimate, form.design.columns(-estimate.origin))
+    rest = _joined(xp.zeros((), first.dtype), _coef_root(estimate, form))
+    root = xp.concatenate([first[..., None, :], rest], axis=-2)
+    return _matmul(root, xp.swapaxes(root, -1, -2))
+
+
+def coef_pvalue(estimate: Estimate, form: Form) -> Array:
+    if "pvalue" in estimate.extras:
+        return estimate.extras["pvalue"][..., None]
+    t = estimate.coef / coef_stderr(estimate, form)
+    return two_sided_p(t, namespace(t).broadcast_to(_reference_dof(estimate, form)[..., None], t.shape))
+
+
+def intercept_pvalue(estimate: Estimate, form: Form) -> Array:
+    xp, intercept, stderr = namespace(estimate.errors.root), estimate.intercept, intercept_stderr(estimate, form)
+    # On an exact line, an intercept that is only rounding error would otherwise be infinitely significant.
+    size = xp.abs(estimate.level) + xp.abs(estimate.level - intercept)
+    undecided = (stderr == 0) & (xp.abs(intercept) <= 8 * epsilon(size) * size)
+    return two_sided_p(xp.where(undecided, np.nan, intercept / stderr), _reference_dof(estimate, form))
+
+
+def conf_int(estimate: Estimate, form: Form, level: float) -> Array:
+    centre = _joined(estimate.intercept, estimate.coef)
+    stderr = _joined(intercept_stderr(estimate, form), coef_stderr(estimate, form))
+    half = critical_value(level, _reference_dof(estimate, form))[..., None] * stderr
+    return namespace(half).stack([centre - half, centre + half], axis=-1)
+
+
+def _features(estimate: Estimate, form: Form, x: Double) -> Array:
+    return form.design.columns(pin(x.high - estimate.origin) + (x.low - estimate.extras.get("origin_low", 0)))
+
+
+def _rise(estimate: Estimate, features: Array) -> Array:
+    slopes = estimate.slopes
+    if slopes.shape[-1] == 1:
+        return features[..., 0] * slopes[..., 0]
+    return _matmul(features[..., None, :], slopes[..., None])[..., 0, 0]
+
+
+def predict(estimate: Estimate, form: Form, x: Double) -> Array:
+    return estimate.level + _rise(estimate, _features(estimate, form, x))
+
+
+def residuals(estimate: Estimate, form: Form, x: Double, y: Double) -> Array:
+    return pin(pin(y.high - estimate.level) + y.low) - _rise(estimate, _features(estimate, form, x))
+
+
+def interval(estimate: Estimate, form: Form, x: Double, noise: Array | None, level: float) -> tuple[Array, Array]:
+    """The band for the fitted value, widened by the deviation of a new point if that is given."""
+    error = norm(_value_root(estimate, _features(estimate, form, x)))
+    if noise is not None:
+        error = namespace(error, noise).hypot(error, noise)
+    centre, half = predict(estimate, form, x), critical_value(level, _reference_dof(estimate, form)) * error
+    return centre - half, centre + half
+
+
+def inverse(estimate: Estimate, form: Form, y: Double, noise: Array, level: float) -> tuple[Array, Array, Array]:
+    """Where the line takes the value y, and where its prediction band holds y (Fieller's interval)."""
+    xp = namespace(estimate.errors.root, y.high)
+    slope, root, origin = estimate.coef[..., 0], estimate.errors.root[..., 0, 0], estimate.origin[..., 0]
+    run = xp.where(slope == 0, np.nan, (pin(y.high - estimate.level) + y.low) / slope)
+    factor = critical_value(level, _reference_dof(estimate, form)) / slope
+    doubt, lean = factor * root, factor * (estimate.errors.tilt[..., 0] + root * run)
+    certainty = 1 - doubt**2
+    reach = xp.hypot(lean, factor * xp.hypot(noise, estimate.errors.level_error) * xp.sqrt(xp.maximum(certainty, 0)))
+    low, high = (
+        xp.where(certainty <= 0, side * np.inf, origin + (run + (doubt * lean + side * reach) / certainty))
+        for side in (-1, 1)
+    )
+    return origin + run, low, high
+
+
+def chi2(estimate: Estimate, form: Form) -> Array:
+    xp, scale, left = namespace(estimate.scale), estimate.scale, dof(estimate, form)
+    if "chi2" in estimate.extras:
+        return estimate.extras["chi2"]
+    if form.weighting != "sigma":
+        return xp.full_like(scale, np.nan)
+    interpolates = (left == 0) & (estimate.status == 0)
+    return xp.where(interpolates, 0, scale) ** 2 * left.astype(scale.dtype)

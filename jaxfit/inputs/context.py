@@ -1,0 +1,97 @@
+"""The description of a call, which a `Fit` remembers: its names, labels and dimensions, and none of its numbers."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxfit.contract import Form, Method
+from jaxfit.inputs.labels import LabelType
+from jaxfit.numerics.floats import Array
+
+
+class ByValue:
+    """Equal for equal contents, so that two fits of one form have one tree structure. Arrays have no hash."""
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, type(self)) and _same(self._contents(), other._contents()))
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def _contents(self) -> tuple:
+        return tuple(vars(self).values())
+
+
+def _same(a: Any, b: Any) -> bool:
+    if isinstance(a, np.ndarray | jax.Array) and isinstance(b, np.ndarray | jax.Array):
+        return a is b or np.array_equal(a, b)
+    if type(a) is not type(b):
+        return False
+    if hasattr(a, "equals"):  # pandas and xarray
+        return bool(a.equals(b))
+    if isinstance(a, dict):
+        return _same(tuple(a.items()), tuple(b.items()))
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(_same, a, b))
+    return bool(a == b)
+
+
+@dataclass(frozen=True, eq=False)
+class Groups(ByValue):
+    columns: dict[str, np.ndarray]
+    """The labels, by the name of their column."""
+    codes: Array | None
+    """The group of each fitted row, where per-point results need it. It may be on a device."""
+    rows: int
+    types: dict[str, LabelType | None]
+    """Those of the columns in their table."""
+    by_name: bool
+    """The columns were named, so a new table that has them says which group each of its rows is in."""
+
+    def _contents(self) -> tuple:
+        return self.columns, self.codes, self.types, self.by_name
+
+
+@dataclass(frozen=True, eq=False)
+class Dimensions(ByValue):
+    """The dimensions of the xarray y, and its coordinates that the result keeps."""
+
+    names: tuple
+    sample: Any
+    coords: Any
+
+
+@dataclass(frozen=True, eq=False)
+class RowIndex(ByValue):
+    """The pandas index of a windowed fit's rows."""
+
+    index: Any
+
+
+class Context(NamedTuple):
+    form: Form
+    method: type[Method]
+    axis: int = -1
+    """Where y had its points, counted from the end. Groups and windows take that place in the result."""
+    window: int | None = None
+    groups: Groups | None = None
+    x_names: tuple[str, ...] = ()
+    y_names: tuple[str, ...] = ()
+    per: str = "day"
+    x_time: str = ""
+    library: str | None = None
+    dimensions: Dimensions | None = None
+    rows: RowIndex | None = None
+    x_times: tuple[str, ...] = ()
+    """The kind of time in each column of x, of which `x_time` is the foremost. Fits stored by 0.1.0 have none."""
+    y_time: str = ""
+
+    @property
+    def replaces_axis(self) -> bool:
+        return self.window is not None or self.groups is not None
+
+    @property
+    def y_name(self) -> str:
+        return self.y_names[0] if len(self.y_names) == 1 else "y"

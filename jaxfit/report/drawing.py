@@ -1,0 +1,216 @@
+"""Drawing plain values with matplotlib."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxfit.extras import require
+from jaxfit.numerics.floats import Array
+from jaxfit.report.figures import Axis, legend, new_axes
+
+MOST_BARS = 2000
+"""More error bars than this, or corners of a band, cannot be told apart and are slow to draw."""
+MOST_VECTOR_POINTS = 5000
+MOST_LEGEND_LINES = 10
+POINT_COLOUR, OUTLIER_COLOUR, CLUTTER_COLOUR = "0.25", "tab:red", "0.7"
+
+Bounds = tuple[Array, Array]
+
+
+class Points(NamedTuple):
+    x: Array
+    y: Array
+    outliers: Array | None = None
+    y_bars: Bounds | None = None
+    x_bars: Bounds | None = None
+
+
+class Curve(NamedTuple):
+    x: Array
+    y: Array
+    label: str = ""
+    band: Bounds | None = None
+    band_label: str = ""
+
+
+class Panel(NamedTuple):
+    x: Axis
+    y: Axis
+    points: Points | None = None
+    curve: Curve | None = None
+    title: str = ""
+    logarithmic: bool = False
+
+
+class Map(NamedTuple):
+    x: Axis
+    y: Axis
+    columns: Array
+    rows: Array
+    values: Array
+    label: str
+    downward: bool
+    """The first row goes at the top, as in an image."""
+
+
+def panels(shown: Sequence[Panel], total: int, ax: Any = None, grid: bool = False) -> Any:
+    """Each panel on its own axes, or all on `ax` if that is a single one. `total` counts those left out too."""
+    note = f"The first {len(shown)} of {total:,}" if total > len(shown) else ""
+    if ax is not None and not np.ndim(ax) and len(shown) > 1:
+        for panel in shown:
+            _draw(ax, panel, overlaid=True)
+        if note:
+            ax.set_title(note)
+        return ax
+    axes = new_axes(len(shown)) if ax is None else np.ravel(ax)
+    for one, panel in zip(axes, shown, strict=False):
+        _draw(one, panel, brief=len(shown) > 1)
+    if note and ax is None:
+        axes[0].figure.suptitle(note)
+    elif note:
+        axes[0].set_title(f"{note}\n{shown[0].title}", fontsize="medium", parse_math=False)
+    return ax if ax is not None else axes if grid else axes[0]
+
+
+def _draw(ax: Any, panel: Panel, brief: bool = False, overlaid: bool = False) -> None:
+    points, curve, entries, colour = panel.points, panel.curve, {}, None
+    if curve is not None:
+        label = panel.title if overlaid else curve.label
+        (line,) = ax.plot(panel.x.place(curve.x), curve.y, label=label, zorder=4)
+        colour, entries = line.get_color(), {label: line} if label else {}
+    if points is not None:
+        marks, extra = _points(ax, panel.x, points, colour if overlaid else POINT_COLOUR)
+        entries = (entries or ({panel.title: marks} if overlaid else {})) | extra
+    if curve is not None and curve.band is not None and np.isfinite(curve.band).any():
+        band = _band(ax, panel.x, curve, colour)
+        entries |= {} if brief or overlaid else {curve.band_label: band}
+    if panel.logarithmic:
+        ax.set_yscale("log")
+    panel.x.annotate(ax.xaxis)
+    panel.y.annotate(ax.yaxis)
+    if panel.title and not overlaid:
+        ax.set_title(panel.title, fontsize="medium", parse_math=False)
+    legend(ax, entries)
+
+
+def _dots(count: int) -> dict[str, Any]:
+    """Every point is drawn and none is translucent, so that one stray among a million still shows."""
+    size = float(np.clip(14 / max(count, 1) ** 0.2, 2.4, 5))
+    style = {"linestyle": "none", "marker": "o", "markersize": size, "markeredgewidth": 0}
+    return style | {"rasterized": count > MOST_VECTOR_POINTS}
+
+
+def _points(ax: Any, axis: Axis, points: Points, colour: Any) -> tuple[Any, dict[str, Any]]:
+    present = np.isfinite(points.x) & np.isfinite(points.y)
+    outliers = present & (False if points.outliers is None else points.outliers)
+    kept, entries = present & ~outliers, {}
+    (marks,) = ax.plot(axis.place(points.x[kept]), points.y[kept], color=colour, zorder=3, **_dots(int(kept.sum())))
+    if count := int(outliers.sum()):
+        style = _dots(count) | {"color": OUTLIER_COLOUR if colour == POINT_COLOUR else colour, "zorder": 2.5}
+        style |= {"marker": "x", "markeredgewidth": 1} if count <= MOST_VECTOR_POINTS else {"markersize": 1.2}
+        (entries["outliers"],) = ax.plot(axis.place(points.x[outliers]), points.y[outliers], label="outliers", **style)
+    rows = np.flatnonzero(present)
+    step = max(-(-len(rows) // MOST_BARS), 1)
+    rows, bars = rows[::step], None
+    style = {"colors": marks.get_color(), "linewidth": 0.8, "alpha": 0.6, "zorder": 2}
+    if points.y_bars is not None:
+        bars = ax.vlines(axis.place(points.x[rows]), *(end[rows] for end in points.y_bars), **style)
+    if points.x_bars is not None:
+        bars = ax.hlines(points.y[rows], *(axis.place(end[rows]) for end in points.x_bars), **style)
+    if bars is not None and step > 1:
+        entries[f"error bars of 1 point in {step:,}"] = bars
+    return marks, entries
+
+
+def _band(ax: Any, axis: Axis, curve: Curve, colour: Any) -> Any:
+    assert curve.band is not None
+    x, (low, high) = curve.x, curve.band
+    if len(x) > MOST_BARS:
+        starts = np.linspace(0, len(x) - 1, MOST_BARS).astype(int)
+        x, low, high = x[starts], np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts)
+    bottom, top = ax.dataLim.intervaly
+    band = ax.fill_between(axis.place(x), low, high, color=colour, alpha=0.25, linewidth=0, zorder=3.5)
+    # The band of a poorly known line would otherwise squash the points.
+    if (span := top - bottom) > 0:
+        ax.dataLim.intervaly = np.clip(ax.dataLim.intervaly, bottom - span, top + span)
+    return band
+
+
+def maps(shown: Sequence[Map], total: int, ax: Any = None) -> Any:
+    """Each map on its own axes, with a colour bar."""
+    if ax is not None and np.size(ax) < total:
+        raise ValueError(f"This fit has a map for each of its {total} coefficients, so ax needs that many Axes")
+    axes = new_axes(len(shown)) if ax is None else np.ravel(ax)
+    for one, grid in zip(axes, shown, strict=False):
+        _map(one, grid)
+    if total > len(shown):
+        axes[0].figure.suptitle(f"The first {len(shown)} of {total:,}")
+    return ax if ax is not None else axes if total > 1 else axes[0]
+
+
+def _map(ax: Any, grid: Map) -> None:
+    finite = grid.values[np.isfinite(grid.values)]
+    # A few wild slopes must not use up the colours.
+    low, high = (
+        (np.quantile(finite, 0.01, method="lower"), np.quantile(finite, 0.99, method="higher"))
+        if finite.size
+        else (0, 1)
+    )
+    if signed := low < 0 < high:
+        low, high = -max(-low, high), max(-low, high)
+    colours = require("matplotlib", "plot").colormaps["RdBu_r" if signed else "viridis"].with_extremes(bad="0.6")
+    columns, values = _with_blanks(grid.columns, grid.values, 1)
+    rows, values = _with_blanks(grid.rows, values, 0)
+    where = grid.x.place(columns), grid.y.place(rows)
+    mesh = ax.pcolormesh(*where, values, shading="nearest", cmap=colours, vmin=low, vmax=high, rasterized=True)
+    extend = ("neither", "min", "max", "both")[int((finite < low).any()) + 2 * int((finite > high).any())]
+    ax.figure.colorbar(mesh, ax=ax, extend=extend).set_label(grid.label, parse_math=False)
+    ax.yaxis.set_inverted(grid.downward)
+    grid.x.annotate(ax.xaxis)
+    grid.y.annotate(ax.yaxis)
+
+
+def _with_blanks(places: Array, values: Array, axis: int) -> tuple[Array, Array]:
+    """Empty cells at both sides of a jump in a coordinate, or its neighbours would be painted across it."""
+    steps = np.diff(places)
+    beside = np.pad(np.abs(steps), 1)
+    usual = np.maximum(beside[:-2], beside[2:])
+    jumps = np.flatnonzero((np.abs(steps) > 3 * usual) & (usual > 0))
+    inward = (np.sign(steps) * usual)[jumps]
+    at, added = np.repeat(jumps + 1, 2), np.c_[places[jumps] + inward, places[jumps + 1] - inward].ravel()
+    return np.insert(places, at, added), np.insert(values, at, np.nan, axis)
+
+
+def segments(points: Any, labels: Any, start: Any, end: Any, ax: Any = None) -> Any:
+    """One scan's (n, 2) or (n, 3) points coloured by label, with -1 for clutter, and its segments."""
+    points, start, end = (np.asarray(values, np.float64) for values in (points, start, end))
+    labels = np.asarray(labels)
+    if points.ndim != 2 or points.shape[1] not in (2, 3) or labels.shape != points.shape[:1]:
+        raise ValueError(
+            f"A plot shows one scan: (n, 2) or (n, 3) points and n labels; got {points.shape} and {labels.shape}"
+        )
+    solid = points.shape[1] == 3
+    if ax is None:
+        ax = new_axes(1, projection="3d" if solid else None)[0]
+    elif solid != (ax.name == "3d"):
+        raise ValueError(
+            f"Points in {points.shape[1]} dimensions need Axes with{'' if solid else 'out'} a 3d projection"
+        )
+    present = np.isfinite(points).all(axis=1)
+    entries: dict[str, Any] = {}
+    style = _dots(int(present.sum()))
+    # Grey is kept for clutter.
+    colours = [c for c in require("matplotlib", "plot").colormaps["tab10"].colors if len(set(c)) > 1]
+    used = np.flatnonzero(np.isfinite(start).all(axis=1) & np.isfinite(end).all(axis=1))
+    for k in used:
+        colour = colours[k % len(colours)]
+        (marks,) = ax.plot(*points[present & (labels == k)].T, color=colour, zorder=3, **style)
+        ax.plot(*np.stack([start[k], end[k]]).T, color="black", linewidth=1, zorder=4)
+        entries |= {f"line {k}": marks} if len(used) <= MOST_LEGEND_LINES else {}
+    if (clutter := present & (labels < 0)).any():
+        (entries["clutter"],) = ax.plot(*points[clutter].T, color=CLUTTER_COLOUR, zorder=2, **style)
+    ax.set(**{f"{name}label": name for name in "xyz"[: points.shape[1]]})
+    ax.set_aspect("equal", adjustable="datalim")
+    legend(ax, entries)
+    return ax
