@@ -79,6 +79,7 @@ def fit(
     given |= {name: getattr(method, name) for name in method.per_point}
     prepare = partial(inputs.prepare, given, table=data, axis=axis, degree=degree, intercept=intercept, per=per)
     read, like = prepare(settings=(solver, key)), y if data is None else data
+    inputs.check_per(read, per)
     window, grouping = _checked_window(window), None
     if groups is not None:
         tables.check_same_order([data, y, groups])

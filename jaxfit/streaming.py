@@ -44,6 +44,7 @@ def fit_stream(
         raise FitError(
             "Too few points: the stream was empty. Has its iterator been used already?", Status.TOO_FEW_POINTS
         )
+    inputs.check_per(first, per)
     solver, form = method.prepared(), first.data.form
     stage = solver.stages(form, 2**62)[-1]
     if stage.summary is None:

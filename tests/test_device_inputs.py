@@ -1,5 +1,6 @@
 """Labels and precision for arrays that stay in JAX."""
 
+import pickle
 from types import SimpleNamespace
 
 import jax
@@ -7,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
+import jaxfit as jf
 from jaxfit import inputs
 from jaxfit.inputs.device_labels import encode_on_device
 from jaxfit.inputs.precision import precision_of
@@ -78,6 +80,26 @@ def test_codes_are_jax_arrays_only_beside_traced_data():
     short = labels[:3]
     traced(x)
     assert type(grouped(x, labels)[0].codes) is type(grouped(np.asarray(x), labels)[0].codes) is np.ndarray
+
+
+@pytest.mark.parametrize(
+    ("method", "window"), [(jf.Ransac(threshold=1.0), None), (jf.TheilSen(), None), (jf.LeastSquares(), 3)]
+)
+def test_a_fit_keeps_its_codes_in_jax(method, window):
+    x, labels = jnp.arange(8.0), jnp.arange(8) % 2 * 5
+    y = jnp.sin(x) / 10 + x * labels
+
+    def fitted(labels):
+        return jax.jit(lambda y: jf.fit(x, y, method, groups=labels, window=window))(y)
+
+    f, on_host = fitted(labels), fitted(np.asarray(labels))
+    holder = f._kept.recipe.grouping if f._kept else f._context.groups
+    assert isinstance(holder.codes, jax.Array)
+    assert jax.tree.structure(f) == jax.tree.structure(fitted(labels + 0)) == jax.tree.structure(on_host)
+    for same in (f, pickle.loads(pickle.dumps(f))):
+        assert_allclose(same[1:].conf_int(), on_host[1:].conf_int(), rtol=1e-4)
+        assert_array_equal(same.to_frame()["group"], on_host.to_frame()["group"])
+        assert_array_equal(getattr(same[1], "inliers", ()), getattr(on_host[1], "inliers", ()))
 
 
 @pytest.mark.parametrize(("platform", "dtype"), [("cpu", np.float64), ("gpu", np.float64), ("tpu", np.float32)])

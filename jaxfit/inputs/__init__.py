@@ -1,5 +1,5 @@
 """From what the user passed to arrays that follow one convention, and to a description of the call."""
 
-from jaxfit.inputs.pipeline import Input, plain_dataset, prepare, read_groups
+from jaxfit.inputs.pipeline import Input, check_per, plain_dataset, prepare, read_groups
 
-__all__ = ["Input", "plain_dataset", "prepare", "read_groups"]
+__all__ = ["Input", "check_per", "plain_dataset", "prepare", "read_groups"]

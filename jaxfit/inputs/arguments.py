@@ -26,6 +26,8 @@ class Lookup(NamedTuple):
         return align(name, find(given, self.table), self.alignment)
 
     def read(self, name: str, given: Any, per: str = "day") -> "Named":
+        if type(given) is np.ndarray:
+            return _whole(name, given, per)
         return convert(name, self.columns(name, given), self.alignment, per)
 
 
@@ -39,8 +41,7 @@ class Named(NamedTuple):
 def convert(name: str, aligned: Columns, alignment: Alignment | None, per: str) -> Named:
     columns, names, several = aligned
     if not (several or names) and type(columns[0]) is np.ndarray:
-        whole = as_values(name, columns[0], per)
-        return Named(whole, (), (whole.time,))
+        return _whole(name, columns[0], per)
     titles = [f"{name} ({title!r})" for title in names] if len(names) == len(columns) else [name] * len(columns)
     values = []
     for title, column in zip(titles, columns, strict=True):
@@ -51,6 +52,11 @@ def convert(name: str, aligned: Columns, alignment: Alignment | None, per: str) 
             )
         values.append(as_values(title, column, per))
     return Named(_side_by_side(values, alignment) if several else values[0], names, tuple(one.time for one in values))
+
+
+def _whole(name: str, array: np.ndarray, per: str) -> Named:
+    values = as_values(name, array, per)
+    return Named(values, (), (values.time,))
 
 
 def _side_by_side(columns: list[Values], alignment: Alignment | None) -> Values:

@@ -1,5 +1,6 @@
 """Any container as a NumPy array that is masked at its gaps. Values and labels both come in this way."""
 
+import functools
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -16,16 +17,22 @@ WIDEST_EXACT = 2**53
 NEVER_MASKED = (np.generic, jax.Array, jax.core.Tracer)
 
 
-def is_dataset(given: object) -> bool:
-    return hasattr(type(given), "data_vars")
+def is_dataset(given: Any) -> bool:
+    return _has(type(given), "data_vars")
 
 
-def is_labelled(given: object) -> bool:
-    return hasattr(type(given), "dims") and hasattr(type(given), "coords") and hasattr(type(given), "variable")
+def is_labelled(given: Any) -> bool:
+    return _has(type(given), "dims", "coords", "variable")
 
 
-def is_lazy(array: object) -> bool:
-    return hasattr(type(array), "__dask_graph__")
+@functools.lru_cache
+def _has(kind: type, *names: str) -> bool:
+    """Remembered, as every argument is asked and a missing attribute is slow to find."""
+    return all(hasattr(kind, name) for name in names)
+
+
+def is_lazy(array: Any) -> bool:
+    return _has(type(array), "__dask_graph__")
 
 
 def as_array(name: str, given: Any) -> Array:

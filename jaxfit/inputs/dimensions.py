@@ -40,6 +40,8 @@ def _may_run_along(x: Any, dim: Any, size: int) -> bool:
 
 def align(name: str, columns: Columns, to: Alignment | None) -> Columns:
     """With the data of each DataArray in its place, and the names that it carried if the columns had none."""
+    if not any(map(is_labelled, columns.arrays)):
+        return columns
     arrays, names = list(columns.arrays), columns.names
     for place, array in enumerate(arrays):
         if is_labelled(array):

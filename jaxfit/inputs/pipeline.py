@@ -47,21 +47,19 @@ def prepare(
     """`given` holds x, y and any per-point arguments. A tracer among `settings` makes the whole fit traced."""
     _check_options(given, degree, intercept, per)
     found, names_in = _found(given, table)
-    y = found["y"].arrays[0] if not found["y"].several else None
-    alignment, coords = None, None
+    y, alignment, coords = found["y"].arrays[0] if not found["y"].several else None, None, None
     if y is not None and is_labelled(y):
         alignment, coords = Alignment(y.dims, y.indexes, sample_dimension(found["x"].arrays, y, axis)), y.coords
         axis = y.dims.index(alignment.sample)
-        found = {name: align(name, columns, alignment) for name, columns in found.items()}
-    elif table is not None or any(type(value) is not np.ndarray for value in given.values()):
+    elif table is not None or type(y) is not np.ndarray:
         tables.check_same_order([table, *given.values()])
-        found = {name: align(name, columns, None) for name, columns in found.items()}
+    lookup = Lookup(names_in, alignment)
 
-    named = {name: convert(name, columns, alignment, per) for name, columns in found.items()}
+    named = {name: convert(name, align(name, one, alignment), alignment, per) for name, one in found.items()}
     values = {name: one.values for name, one in named.items()}
     if found["y"].several and isinstance(given["y"], list | tuple):  # each name is a dataset
         values["y"] = values["y"]._replace(array=values["y"].array.T, low=None)
-    _check_times(values, per)
+    _check_times(values)
 
     y_shape = values["y"].array.shape
     axis = shapes.sample_axis(y_shape, -1 if axis is None else axis)
@@ -72,7 +70,7 @@ def prepare(
     fields, batch = shapes.arranged(fields, y_shape, axis, flat_x, named_dims=alignment is not None)
 
     data = Data(fields, batch, y_shape[axis], _form(named, fields, degree, intercept, flat_x), precision.dtype)
-    x, lookup = named["x"], Lookup(names_in, alignment)
+    x = named["x"]
     return Input(
         data, axis, x.names, named["y"].names, x.times, values["y"].time, precision.device, lookup, coords, one_sigma
     )
@@ -94,13 +92,16 @@ def _found(given: dict[str, Any], data: Any) -> tuple[dict[str, Columns], Any]:
     return found, table
 
 
-def _check_times(values: dict[str, Values], per: str) -> None:
+def _check_times(values: dict[str, Values]) -> None:
     for name, one in values.items():
         if one.time and name not in ("x", "y"):
             is_bar_of_a_time = one.time == "durations" and values["x" if name == "sigma_x" else "y"].time
             if not is_bar_of_a_time:
                 raise KindError(f"{name} must hold plain numbers here, not {one.time}")
-    if per != "day" and not (values["x"].time or values["y"].time):
+
+
+def check_per(read: Input, per: str) -> None:
+    if per != "day" and not (any(read.x_times) or read.y_time):
         raise ValueError(f"per={per!r} is the unit of dates or durations, but x holds plain numbers")
 
 

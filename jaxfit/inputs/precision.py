@@ -25,11 +25,12 @@ ON_HOST = Precision(FLOAT64, traced=False)
 
 def precision_of(arrays: list[Array], settings: Any) -> Precision:
     """A tracer among `settings` makes the whole fit traced."""
-    in_jax = [array for array in arrays if isinstance(array, jax.Array)]
-    has_tracers = any(isinstance(leaf, jax.core.Tracer) for leaf in (*in_jax, *jax.tree.leaves(settings)))
+    in_jax = [array for array in arrays if type(array) is not np.ndarray and isinstance(array, jax.Array)]
+    concrete = [array for array in in_jax if not isinstance(array, jax.core.Tracer)]
+    has_tracers = len(concrete) < len(in_jax) or any(isinstance(v, jax.core.Tracer) for v in jax.tree.leaves(settings))
     if not in_jax and not has_tracers:
         return ON_HOST
-    devices = {device for array in in_jax if not isinstance(array, jax.core.Tracer) for device in array.devices()}
+    devices = {device for array in concrete for device in array.devices()}
     widths = [array.dtype.itemsize for array in in_jax if jnp.issubdtype(array.dtype, jnp.floating)]
     wide = max(widths) == 8 if widths else _have_float64(devices)
     dtype = np.dtype(jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32))
