@@ -1,6 +1,5 @@
 """Any container as a NumPy array that is masked at its gaps. Values and labels both come in this way."""
 
-import functools
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -17,22 +16,17 @@ WIDEST_EXACT = 2**53
 NEVER_MASKED = (np.generic, jax.Array, jax.core.Tracer)
 
 
-def is_dataset(given: Any) -> bool:
-    return _has(type(given), "data_vars")
+def is_dataset(given: object) -> bool:
+    return type(given) is not np.ndarray and hasattr(type(given), "data_vars")
 
 
-def is_labelled(given: Any) -> bool:
-    return _has(type(given), "dims", "coords", "variable")
+def is_labelled(given: object) -> bool:
+    kind = type(given)
+    return kind is not np.ndarray and hasattr(kind, "dims") and hasattr(kind, "coords") and hasattr(kind, "variable")
 
 
-@functools.lru_cache
-def _has(kind: type, *names: str) -> bool:
-    """Remembered, as every argument is asked and a missing attribute is slow to find."""
-    return all(hasattr(kind, name) for name in names)
-
-
-def is_lazy(array: Any) -> bool:
-    return _has(type(array), "__dask_graph__")
+def is_lazy(array: object) -> bool:
+    return type(array) is not np.ndarray and hasattr(type(array), "__dask_graph__")
 
 
 def as_array(name: str, given: Any) -> Array:
