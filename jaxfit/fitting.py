@@ -130,7 +130,7 @@ def context_of(
     index = tables.index_of(table) if window and not read.data.batch else None
     dimensions = None
     if alignment := read.lookup.alignment:
-        kept = read.coords.to_dataset()
+        kept = alignment.coords.to_dataset()
         kept = kept if window else kept.drop_dims(alignment.sample, errors="ignore")
         dimensions = Dimensions(alignment.dims, alignment.sample, kept.coords)
     return Context(

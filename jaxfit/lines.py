@@ -18,7 +18,7 @@ from jaxfit.numerics.floats import Array
 class Lines(NamedTuple):
     """Segments, the most significant first. Rows from `count` on are NaN."""
 
-    count: Array  # type: ignore[assignment]
+    count: Array  # type: ignore[assignment]  # a public field, though it hides tuple.count
     point: Array
     """(..., max_lines, 2 or 3): the centroid of each segment's points."""
     direction: Array

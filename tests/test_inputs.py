@@ -172,6 +172,11 @@ def test_fits_saved_by_the_first_release_open():
     assert_allclose(theil.conf_int()[0, 1], [1.5, 3])
 
 
+def test_a_table_does_not_choose_the_dimension_of_y():
+    with pytest.raises(ValueError, match="does not show along which dimension"):
+        jf.fit(pd.DataFrame([X, X]), xr.DataArray([Y, Y], dims=("site", "time")))
+
+
 def test_series_in_another_order_are_refused():
     with pytest.raises(ValueError, match="different orders"):
         jf.fit(pd.Series(X), pd.Series(Y)[::-1])

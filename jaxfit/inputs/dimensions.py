@@ -9,14 +9,22 @@ from jaxfit.inputs.containers import is_labelled
 
 
 class Alignment(NamedTuple):
-    """The dimensions of y, their pandas indexes by name, and the one along which the points lie."""
+    """The dimensions of y, their pandas indexes by name, the one along which the points lie, and all coordinates."""
 
     dims: tuple
     indexes: Any
     sample: Any
+    coords: Any = None
 
 
-def sample_dimension(xs: list, y: Any, axis: Any) -> Any:
+def alignment_of(xs: list, y: Columns, axis: Any) -> Alignment | None:
+    """None unless y is one DataArray."""
+    if y.several or not is_labelled(array := y.arrays[0]):
+        return None
+    return Alignment(array.dims, array.indexes, _sample_dimension(xs, array, axis), array.coords)
+
+
+def _sample_dimension(xs: list, y: Any, axis: Any) -> Any:
     """`axis` as a name. Without it, the only dimension of y along which these columns of x could hold points."""
     if axis is None:
         fitting = [dim for dim in y.dims if all(_may_run_along(x, dim, y.sizes[dim]) for x in xs)]
@@ -58,7 +66,7 @@ def _alone(name: str, given: Any) -> Alignment:
 
 def _by_position(name: str, given: Any, to: Alignment) -> tuple[Any, tuple[str, ...]]:
     """The data of `given` with its axes in y's order, and the names of its features, or else its own."""
-    dims, indexes, sample = to
+    dims, indexes, sample, _ = to
     extra = [dim for dim in given.dims if dim not in dims]
     if len(extra) > (name == "x") or (given.ndim and sample not in given.dims and name in ("x", "groups")):
         raise ValueError(

@@ -13,7 +13,7 @@ from jaxfit.inputs.columns import Columns, are_names, could_be_names, find
 from jaxfit.inputs.containers import is_dataset, is_labelled
 from jaxfit.inputs.context import Groups
 from jaxfit.inputs.device_labels import can_stay_on_device, encode_on_device
-from jaxfit.inputs.dimensions import Alignment, align, sample_dimension
+from jaxfit.inputs.dimensions import align, alignment_of
 from jaxfit.inputs.labels import encode_columns, label_type
 from jaxfit.inputs.precision import FLOAT64, Precision, precision_of
 from jaxfit.inputs.times import SECONDS_PER
@@ -35,8 +35,6 @@ class Input(NamedTuple):
     device: Any
     """Where results go, if the input was JAX arrays that the host can read in place."""
     lookup: Lookup
-    coords: Any
-    """Those of an xarray y."""
     one_sigma: Array | None
     """The error bar, if one was given for all points."""
 
@@ -47,15 +45,15 @@ def prepare(
     """`given` holds x, y and any per-point arguments. A tracer among `settings` makes the whole fit traced."""
     _check_options(given, degree, intercept, per)
     found, names_in = _found(given, table)
-    y, alignment, coords = found["y"].arrays[0] if not found["y"].several else None, None, None
-    if y is not None and is_labelled(y):
-        alignment, coords = Alignment(y.dims, y.indexes, sample_dimension(found["x"].arrays, y, axis)), y.coords
-        axis = y.dims.index(alignment.sample)
-    elif table is not None or type(y) is not np.ndarray:
-        tables.check_same_order([table, *given.values()])
-    lookup = Lookup(names_in, alignment)
 
-    named = {name: convert(name, align(name, one, alignment), alignment, per) for name, one in found.items()}
+    xs = [given["x"]] if tables.is_table(given["x"]) else found["x"].arrays  # a table shows no dimension of y
+    if alignment := alignment_of(xs, found["y"], axis):
+        axis = alignment.dims.index(alignment.sample)
+    elif table is not None or type(given["y"]) is not np.ndarray:
+        tables.check_same_order([table, *given.values()])
+    aligned = {name: align(name, columns, alignment) for name, columns in found.items()}
+
+    named = {name: convert(name, columns, alignment, per) for name, columns in aligned.items()}
     values = {name: one.values for name, one in named.items()}
     if found["y"].several and isinstance(given["y"], list | tuple):  # each name is a dataset
         values["y"] = values["y"]._replace(array=values["y"].array.T, low=None)
@@ -70,10 +68,8 @@ def prepare(
     fields, batch = shapes.arranged(fields, y_shape, axis, flat_x, named_dims=alignment is not None)
 
     data = Data(fields, batch, y_shape[axis], _form(named, fields, degree, intercept, flat_x), precision.dtype)
-    x = named["x"]
-    return Input(
-        data, axis, x.names, named["y"].names, x.times, values["y"].time, precision.device, lookup, coords, one_sigma
-    )
+    x, y, lookup = named["x"], named["y"], Lookup(names_in, alignment)
+    return Input(data, axis, x.names, y.names, x.times, y.values.time, precision.device, lookup, one_sigma)
 
 
 def _found(given: dict[str, Any], data: Any) -> tuple[dict[str, Columns], Any]:
