@@ -8,12 +8,12 @@ import numpy as np
 
 from jaxfit import inputs, layout
 from jaxfit.contract import NO_TICKS, Method
+from jaxfit.fitted import Fit
 from jaxfit.fitting import DEFAULT_METHOD, check_method, context_of, report_outcome
 from jaxfit.forking import refuse_if_forked
 from jaxfit.inputs.values import as_key
 from jaxfit.inputs.weights import common_weight
 from jaxfit.report.failures import invalid_value
-from jaxfit.result import Fit
 from jaxfit.status import FitError, Status
 
 

@@ -48,7 +48,7 @@ class Stream:
     def _flush(self) -> None:
         parts, self._waiting, self._values = self._waiting, [], 0
         fields = parts[0] if len(parts) == 1 else {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
-        if self._sums is None or not self._sums.count:
+        if self._sums is None or not self._sums.n_obs:
             self._frame, self._sums = survey(self._job, self._stage, fields)[0], None
         self._sums = accumulate(self._job, self._stage, fields, self._frame, self._sums)
 
