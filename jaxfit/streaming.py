@@ -13,6 +13,7 @@ from jaxfit.fitting import DEFAULT_METHOD, check_method, context_of, report_outc
 from jaxfit.forking import refuse_if_forked
 from jaxfit.inputs.values import as_key
 from jaxfit.inputs.weights import common_weight
+from jaxfit.numerics.floats import Array
 from jaxfit.report.failures import invalid_value
 from jaxfit.status import FitError, Status
 
@@ -47,7 +48,7 @@ def fit_stream(
     if stage.summary is None:
         raise ValueError(f"fit_stream reads the data once, which only LeastSquares(cov='classic') can do; got {method}")
     with layout.Stream(first.data, solver, stage, as_key(0), progress) as stream:
-        weight = np.zeros(())
+        weight: Array = np.zeros(())
         for part in itertools.chain([first], parts):
             stream.add(part.data)
             own = common_weight(part.data.fields.get("weights", np.ones(1)))

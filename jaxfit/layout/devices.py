@@ -36,7 +36,7 @@ def describe(device: Any) -> Device:
 
 
 def default_device() -> Any:
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     return _first_of(chosen) if chosen is None or isinstance(chosen, str) else chosen
 
 
@@ -51,7 +51,7 @@ def device_for_host_arrays(dtype: np.dtype, is_heavy: Callable[[], bool]) -> Any
     if device.platform == "cpu":
         return device
     is_able = dtype != np.float64 or device.platform in WITH_FLOAT64
-    if is_able and (jax.config.jax_default_device is not None or is_heavy()):
+    if is_able and (jax.default_device.value is not None or is_heavy()):
         return device
     try:
         return _first_of("cpu")

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.contract import Fields, Grouping
+from jaxfit.contract import Grouping
 from jaxfit.layout.plan import size_classes
 from jaxfit.numerics.floats import Array, namespace
+
+Values = TypeVar("Values", bound=Array)
 
 
 def group_sizes(grouping: Grouping) -> np.ndarray:
@@ -46,8 +49,7 @@ class Bucket:
         xp = namespace(order, self.starts)
         places = xp.arange(self.length, dtype=self.starts.dtype)
         rows = xp.take(order, self.starts[:, None] + places, mode="clip")
-        padded: Array = xp.where(places < self.sizes[:, None], rows, -1)
-        return padded
+        return xp.where(places < self.sizes[:, None], rows, -1)
 
 
 def buckets(groups: np.ndarray, sizes: np.ndarray, pads: bool) -> Iterator[Bucket]:
@@ -62,11 +64,10 @@ def places_in_group(ordered_codes: Array, sizes: Array) -> Array:
     """Each ordered row's place in its group; zero for rows of no group."""
     xp = namespace(ordered_codes, sizes)
     starts = xp.concatenate([xp.cumsum(sizes) - sizes, xp.zeros(1, sizes.dtype)])
-    places: Array = xp.where(ordered_codes < 0, 0, xp.arange(len(ordered_codes)) - starts[ordered_codes])
-    return places
+    return xp.where(ordered_codes < 0, 0, xp.arange(len(ordered_codes)) - starts[ordered_codes])
 
 
-def joined(fields: Fields, batch: tuple[int, ...], order: Array | None) -> Fields:
+def joined(fields: dict[str, Values], batch: tuple[int, ...], order: Array | None) -> dict[str, Values]:
     """All series end to end, each with its rows in this order. Windows that straddle a joint must be struck out."""
     rank, series = len(batch), {}
     for name, values in fields.items():

@@ -19,7 +19,7 @@ CACHE_FLOATS = 2**20
 """What a core works on at once."""
 MEMORY_SHARE = 4
 """An accelerator works on a quarter of its memory at once, as costs are estimates and the data is there too."""
-ACCELERATOR = Tuning(unroll=10, fuses_sums=True)
+FOR_A_CPU, FOR_AN_ACCELERATOR = Tuning(), Tuning(unroll=10, fuses_sums=True)
 
 HEAVY_FLOATS, HEAVY_INTENSITY = 2**25, 15
 """An accelerator gains on this much work, with this many floats worked on for each one sent."""
@@ -101,7 +101,7 @@ class Plan:
 
     @property
     def tuning(self) -> Tuning:
-        return Tuning() if self.device.is_cpu else ACCELERATOR
+        return FOR_A_CPU if self.device.is_cpu else FOR_AN_ACCELERATOR
 
     def stages(self, method: Method, form: Form, n: int) -> tuple[Stage, ...]:
         """An accelerator takes little longer over a later stage, so it skips one that would seldom succeed."""
@@ -196,8 +196,10 @@ SENT_AT_ONCE = 2**22
 """Points, to an accelerator."""
 CPU_SECOND, ACCELERATOR_SECOND = 2**36, 2**42
 """Floats times turns in about a second. A call cannot be interrupted, so it gets no more."""
-BLOCKS_PER_CALL, COPIED_PER_CALL = 8, 2**18
-"""A call holds the interpreter's lock for a tenth of a block's time, so it takes several, up to this many points."""
+BLOCKS_PER_CALL, COPIED_PER_CALL, FITS_PER_CALL = 16, 2**19, 2**16
+"""A call holds the interpreter's lock for 0.4 ms, so it takes several blocks, of up to these points and datasets."""
+FEW_BLOCKS = 4
+"""So few get a call each."""
 SHARED_POINTS = 2**19
 """Of a line. Fewer are summed sooner than they are handed to one more core."""
 IN_PLACE_POINTS = 2**17
@@ -213,6 +215,31 @@ SITES, SITE_LENGTH = 32, 64
 STREAMED_VALUES = 2**20
 """A stream's short chunks are gathered to this size, so that their lengths neither compile nor slow anything."""
 GROUPS_FINISHED_AT_ONCE = 2**14
+STACKED_TERMS, NARROWEST_STACK = 3, 32
+"""With more terms or fewer datasets, a stack has nothing to gain from vectors across its datasets."""
+UNSTORED_BLOCKS = 4
+COUNTED_IN_32_BITS = 2**30
+"""A float32 kernel has no wider integers."""
+THREADED_VALUES = 2**16
+"""With more, XLA's own threads speed up one dataset."""
+LARGE_POINTS, LARGE_VALUES = 2**19, 2**21
+"""Beyond either, one dataset is padded as little as possible."""
+
+Ladder = tuple[tuple[float, float], ...]
+"""Up to each size, the ratio of the steps to which it is padded. A compilation costs far more than small padding."""
+FINEST_STEP = 1.125
+BATCH_LADDER: Ladder = ((1 / 128, 4), (1 / 2, 2), (4, 1.5), (32, 1.25))
+"""In blocks; the others are in points."""
+IN_PLACE_LADDER: Ladder = ((2**21, 1.5), (2**23, 1.25))
+ONE_PASS_LADDER: Ladder = ((2**13, 4), (LARGE_POINTS, 1.5))
+ITERATED_LADDER: Ladder = ((2**11, 2), (LARGE_POINTS, 1.25))
+
+
+def _step(size: float, ladder: Ladder) -> float:
+    for most, ratio in ladder:
+        if size <= most:
+            return ratio
+    return FINEST_STEP
 
 
 class Blocks(NamedTuple):
@@ -221,7 +248,11 @@ class Blocks(NamedTuple):
     parts: list[slice]
     capacity: int
     length: int
-    per_call: int = 1
+    per_call: int
+
+    @property
+    def room(self) -> int:
+        return self.per_call * self.capacity
 
 
 class Chunks(NamedTuple):
@@ -255,80 +286,78 @@ class HostPlan(Plan):
         threads = max(min(self.threads, worthwhile), 2)
         return threads * _pieces_in(fewest, threads)
 
-    def _ratio(self, points: int, at_once: int) -> float:
-        """Small work is padded generously, since a compilation costs far more than the padding."""
-        steps = ((4, at_once // 128), (2, at_once // 2), (1.5, 4 * at_once), (1.25, 32 * at_once))
-        return next((ratio for ratio, most in steps if points <= most), 1.125)
-
     def is_long(self, stage: Stage, n: int, count: int) -> bool:
         """Whether each dataset is summed in chunks. One alone is halved sooner, for the sake of a second core."""
         return stage.summary is not None and (n if count > 1 else 2 * n) > self.points(stage, n)
 
     def single_length(self, stage: Stage, n: int) -> int:
-        """One pass over padding costs next to nothing; an iteration over it costs a little, and on large data much."""
+        """One pass over padding costs next to nothing; an iteration over it costs a little."""
         if not self.pads:
             return n
-        if n > CACHE_FLOATS // 2 or n * self.terms > 2 * CACHE_FLOATS:
-            return padded(n, 1.125)
-        if stage.summary:
-            return padded(max(n, 128), 4 if n <= 8192 else 1.5)
-        return padded(max(n, 32), 2 if n <= 2048 else 1.25)
+        if n > LARGE_POINTS or n * self.terms > LARGE_VALUES:
+            return padded(n, FINEST_STEP)
+        shortest, ladder = (128, ONE_PASS_LADDER) if stage.summary else (32, ITERATED_LADDER)
+        return padded(max(n, shortest), _step(n, ladder))
 
     def single_uses_all_cores(self, length: int) -> bool:
-        return length * self.terms > CACHE_FLOATS // 16
+        return length * self.terms > THREADED_VALUES
 
     def copied(self, stage: Stage, count: int, n: int, is_retry: bool) -> Blocks:
         """The number of datasets that failed is new each time, so for a retry it is padded most."""
-        floats, ratio = self.floats(stage.cost), self._ratio(count * n, self.points(stage, n))
+        floats, ratio = self.floats(stage.cost), _step(count * n / self.points(stage, n), BATCH_LADDER)
         length = padded(max(n, 4), ratio) if self.pads else n
         capacity = _power_of_two_in(floats // stage.cost.floats(length))
         capacity = min(capacity, padded(count, 4 if is_retry else max(ratio, 2)))
         blocks = _pieces_in(count, capacity)
         call = min(BLOCKS_PER_CALL * CACHE_FLOATS, CPU_SECOND // stage.cost.turns) // stage.cost.floats(length)
         per_call = _power_of_two_in(min(call, COPIED_PER_CALL // length) // capacity)
-        per_call = min(per_call, BLOCKS_PER_CALL) if self.device.is_cpu and blocks > BLOCKS_PER_CALL // 2 else 1
+        per_call = min(per_call, BLOCKS_PER_CALL) if self.device.is_cpu and blocks > FEW_BLOCKS else 1
         parts = _evenly(blocks, self._calls(_pieces_in(blocks, per_call), blocks))
         parts = [slice(part.start * capacity, min(part.stop * capacity, count)) for part in parts]
         return Blocks(parts, capacity, length, per_call)
 
     def reads_in_place(self, stage: Stage, count: int, n: int) -> bool:
+        """A pass of sums on a CPU is bound by memory. An accelerator gets a copy in any case."""
         is_additive = stage.summary is not None and stage.summary.additive
-        return is_additive and count > 1 and count * n * self.terms >= IN_PLACE_POINTS
+        return is_additive and self.device.is_cpu and count > 1 and count * n * self.terms >= IN_PLACE_POINTS
 
     def reads_as_stack(self, count: int, n: int) -> bool:
         """For datasets that lie side by side in memory."""
-        return self.terms <= SCATTERED_TERMS and n >= LAYERS_AT_ONCE // 2 and count >= 32
+        return self.terms <= STACKED_TERMS and n >= LAYERS_AT_ONCE // 2 and count >= NARROWEST_STACK
 
-    def _read_at_once(self, stage: Stage, n: int, streams: bool) -> int:
-        """`streams`: the sums store nothing, and the points need no copying or paging in."""
-        return self.points(stage, n) * (4 if streams and self.terms == 1 and self.device.is_cpu else 1)
+    def _read_at_once(self, stage: Stage, n: int, in_memory: bool) -> int:
+        """The first sums of a line store nothing, so only copying or paging in limits them."""
+        stores_nothing = stage.cost.per_point == 1 and in_memory and self.device.is_cpu
+        return self.points(stage, n) * (UNSTORED_BLOCKS if stores_nothing else 1)
 
-    def in_place(self, stage: Stage, count: int, n: int, stacked: bool, streams: bool) -> Blocks:
-        ratio = 1.5 if count * n < 2 * CACHE_FLOATS else 1.25 if count * n < 8 * CACHE_FLOATS else 1.125
-        length = padded(max(n, LAYERS_AT_ONCE), 2) if stacked else padded(n, ratio)
-        most = _power_of_two_in(self._read_at_once(stage, n, streams) // length)
-        if self.device.is_cpu:
-            most = min(2 * most, MOST_COLUMNS) if stacked else min(most, MOST_ROWS)
-        calls = self._calls(_pieces_in(count, most), count * n * self.terms // SHARED_POINTS)
-        capacity = padded(_pieces_in(count, calls), ratio)
-        return Blocks(_overlapping(count, capacity), capacity, length)
+    def in_place(self, stage: Stage, count: int, n: int, stacked: bool, in_memory: bool) -> Blocks:
+        """`in_memory`: the points need no copying or paging in."""
+        ratio = _step(count * n, IN_PLACE_LADDER)
+        if stacked:
+            length = padded(max(n, LAYERS_AT_ONCE), 2)
+            most = min(2 * _power_of_two_in(self.points(stage, n) // length), MOST_COLUMNS)
+        else:
+            length = padded(n, ratio)
+            most = min(_power_of_two_in(self._read_at_once(stage, n, in_memory) // length), MOST_ROWS)
+        most_blocks = min(FITS_PER_CALL // most, BLOCKS_PER_CALL) if in_memory else 1
+        calls = self._calls(_pieces_in(count, most * most_blocks), count * n * self.terms // SHARED_POINTS)
+        per_call = padded(_pieces_in(count, calls * most), 2)
+        capacity = padded(_pieces_in(count, calls * per_call), ratio)
+        return Blocks(_overlapping(count, per_call * capacity), capacity, length, per_call)
 
     def stack_span(self, size: int) -> int:
-        """The length of the two spans that cover a stack between them, or zero if it is copied instead.
-
-        An accelerator would be sent all of it for each piece, and a float32 kernel counts in 32 bits.
-        """
+        """The length of the two spans that cover a stack between them, or zero if it is copied instead."""
         step = _power_of_two_in(size) // 2
         span = size // step * step
-        return span if self.device.is_cpu and (self.dtype == np.float64 or span < 2**30) else 0
+        return span if self.dtype == np.float64 or span < COUNTED_IN_32_BITS else 0
 
     def _chunks(self, n: int, capacity: int, grain: int = 1) -> Chunks:
         calls = 1 if n <= capacity else self._calls(_pieces_in(n, capacity), _pieces_in(n, capacity))
         return Chunks(_evenly(n, calls, grain), capacity, grain)
 
-    def long(self, stage: Stage, n: int, streams: bool) -> Chunks:
+    def long(self, stage: Stage, n: int, in_memory: bool) -> Chunks:
         is_additive = stage.summary is not None and stage.summary.additive
-        most = _power_of_two_in(self._read_at_once(stage, n, streams))
+        most = _power_of_two_in(self._read_at_once(stage, n, in_memory))
         share = _pieces_in(n, self._calls(1, n * stage.cost.per_point // SHARED_POINTS))
         capacity = min(padded(max(share, most // 16), 1.5 if is_additive else 4), most)
         return self._chunks(n, capacity, GRAIN if is_additive and self.terms == 1 else 1)
@@ -345,7 +374,7 @@ class HostPlan(Plan):
         return _overlapping(slots, min(slots, GROUPS_FINISHED_AT_ONCE))
 
     def scan(self, stages: tuple[Stage, ...], n: int, window: int) -> Scan:
-        at_once = self.points(stages[0], window) // SCAN_COST
-        length = padded(window, max(self._ratio(n, at_once), 1.25))
+        at_once = max(self.points(stages[0], window) // SCAN_COST, 1)
+        length = padded(window, max(_step(n / at_once, BATCH_LADDER), 1.25))
         # An odd number, as rows a power of two apart would evict one another from the cache.
         return self._scan(min(at_once // length, padded(_pieces_in(n - window + 1, window), 4)) | 1, length)

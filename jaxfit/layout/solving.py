@@ -14,6 +14,7 @@ from jaxfit.layout.grouping import group_sizes
 from jaxfit.layout.host.batch import solve_batch, solve_single
 from jaxfit.layout.host.groups import solve_groups
 from jaxfit.layout.host.job import Job
+from jaxfit.layout.host.loading import host_fields
 from jaxfit.layout.host.progress import Progress
 from jaxfit.layout.host.windows import solve_windows
 from jaxfit.layout.kernels.solver import Solver
@@ -65,7 +66,7 @@ def _solve_on_host(job: Job, data: Data, grouping: Grouping | None, window: int 
         return solve_windows(job, data, grouping, window)
     if grouping is not None:
         return solve_groups(job, data, grouping)
-    return solve_batch(job, data) if data.batch else solve_single(job, data.fields)
+    return solve_batch(job, data) if data.batch else solve_single(job, host_fields(data))
 
 
 def _moved(device: Any, array: Any) -> Any:

@@ -10,9 +10,9 @@ from jax import lax
 
 from jaxfit.contract import Data, Estimate, Fields, Stage
 from jaxfit.layout.host import rows, stack
-from jaxfit.layout.host.in_place import streams
+from jaxfit.layout.host.in_place import are_in_memory
 from jaxfit.layout.host.job import Job, Pending, escalate
-from jaxfit.layout.host.loading import Datasets, load_dataset, release, size_of
+from jaxfit.layout.host.loading import Datasets, HostFields, host_fields, load_dataset, release, size_of
 from jaxfit.layout.host.long import solve_long
 from jaxfit.layout.host.results import Packed, Results, Selection, pack, pack_single
 from jaxfit.layout.kernels.batch import in_blocks, map_datasets
@@ -20,7 +20,7 @@ from jaxfit.layout.kernels.solver import Solver
 from jaxfit.numerics.floats import Array
 
 
-def solve_single(job: Job, fields: Fields) -> Estimate:
+def solve_single(job: Job, fields: HostFields) -> Estimate:
     n = len(fields["y"])
     results, stages = Results(1, n), job.stages(n)
 
@@ -47,7 +47,7 @@ def solve_batch(job: Job, data: Data) -> Estimate:
     job.form = job.form._replace(shared_design=data.shares_design)
     order = list(range(rank))
     if rank > 1:  # walk the datasets in the order they have in memory
-        order.sort(key=lambda axis: -abs(np.asarray(data.fields["y"]).strides[axis]))
+        order.sort(key=lambda axis: -abs(host_fields(data)["y"].strides[axis]))
         fields = {name: v.transpose(*order, *range(rank, v.ndim)) for name, v in data.fields.items()}
         data = data._replace(fields=fields, batch=tuple(data.batch[axis] for axis in order))
     results = Results(math.prod(data.batch), data.n)
@@ -85,9 +85,11 @@ def _attempt(
 
 
 def _in_place(job: Job, stage: Stage, datasets: Datasets) -> tuple[list, Callable]:
-    """The pieces of a batch, and how to solve one where it lies. A pass of sums is bound by memory."""
+    """The pieces of a batch, and how to solve one where it lies."""
     stacked = datasets.lie_side_by_side and job.plan.reads_as_stack(datasets.count, datasets.n)
-    blocks = job.plan.in_place(stage, datasets.count, datasets.n, stacked, streams(job, stage, datasets.own))
+    as_read = (values.swapaxes(0, 1) if stacked else values for values in datasets.own.values())
+    in_memory = not datasets.ragged and are_in_memory(as_read, job.dtype)
+    blocks = job.plan.in_place(stage, datasets.count, datasets.n, stacked, in_memory)
     return blocks.parts, (stack if stacked else rows).reader(job, stage, datasets, blocks)
 
 
@@ -98,18 +100,15 @@ def _copied(job: Job, stage: Stage, datasets: Datasets, pending: Pending) -> tup
 
     def solve(part: Selection) -> Packed:
         used = -(-size_of(part) // blocks.capacity)
-        own = datasets.load(part, blocks.per_call * blocks.capacity, used * blocks.capacity, blocks.length)
+        own = datasets.load(part, blocks.room, used * blocks.capacity, blocks.length)
         shared = load_dataset(datasets.shared, blocks.length, job.dtype)
-        packed: Packed = job.call(_solve_blocks, stage, (blocks.capacity,), own, shared, np.array(used, np.int32))
-        return packed
+        return job.call(_solve_blocks, stage, (blocks.capacity,), own, shared, np.array(used, np.int32))
 
     return blocks.parts if pending is None else [pending[part] for part in blocks.parts], solve
 
 
 def _solve_blocks(solver: Solver, capacity: int, own: Fields, shared: Fields, used: Array) -> Packed:
     count, length = next(iter(own.values())).shape[:2]
-    if count == capacity:
-        return pack(map_datasets(solver.solve, own, shared))
 
     def solve_from(start: Array) -> Estimate:
         return map_datasets(

@@ -11,7 +11,7 @@ from jaxfit.contract import Data, Estimate, Fields, Grouping, Stage
 from jaxfit.layout.grouping import buckets, group_sizes, rows_by_group
 from jaxfit.layout.host.batch import dense_attempts
 from jaxfit.layout.host.job import Job, Pending, escalate
-from jaxfit.layout.host.loading import Datasets, gap, load_dataset, storable
+from jaxfit.layout.host.loading import Datasets, HostFields, gap, host_fields, load_dataset, storable
 from jaxfit.layout.host.long import survey
 from jaxfit.layout.host.results import Packed, Results, pack
 from jaxfit.layout.host.series import Chunk, Series
@@ -32,7 +32,7 @@ def solve_groups(job: Job, data: Data, grouping: Grouping) -> Estimate:
         _in_buckets(job, data, grouping, pending, results.estimates(slice(grouping.size)))
 
     attempts = [
-        functools.partial(_scatter, job, stage, number > 0, data.fields, grouping, results)
+        functools.partial(_scatter, job, stage, number > 0, host_fields(data), grouping, results)
         for number, stage in enumerate(scatters)
     ]
     escalate([*attempts, in_buckets], results)
@@ -50,12 +50,12 @@ def _in_buckets(job: Job, data: Data, grouping: Grouping, pending: Pending, into
     for bucket in buckets(groups, sizes, job.method.tolerates_padding):
         rows = bucket.rows(order)
         real, batch = rows >= 0, (*data.batch, len(bucket.groups))
-        fields = {name: values[(*lead, rows)] for name, values in data.fields.items()}
+        fields = {name: values[(*lead, rows)] for name, values in host_fields(data).items()}
         y = fields["y"] = fields["y"].astype(storable(fields["y"], job.dtype), copy=False)
         np.copyto(y, gap(y.dtype), where=~real)
         results = Results(math.prod(batch), bucket.length)
         escalate(
-            dense_attempts(job, Datasets(Data(fields, batch, bucket.length, job.form, job.dtype)), results), results
+            dense_attempts(job, Datasets(Data({**fields}, batch, bucket.length, job.form, job.dtype)), results), results
         )
         part = results.estimates().map(lambda values, batch=batch: values.reshape(*batch, *values.shape[1:]))
         into = into or _room_like(part, data, grouping.size)
@@ -76,7 +76,7 @@ def _room_like(longest: Estimate, data: Data, groups: int) -> Estimate:
 
 
 def _scatter(
-    job: Job, stage: Stage, own_frames: bool, fields: Fields, grouping: Grouping, results: Results, pending: Pending
+    job: Job, stage: Stage, own_frames: bool, fields: HostFields, grouping: Grouping, results: Results, pending: Pending
 ) -> None:
     if pending is not None and len(pending) <= job.plan.most_groups_alone(grouping.size):
         return

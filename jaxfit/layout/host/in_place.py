@@ -4,14 +4,13 @@ A kernel gets a flat, aligned span of a standard length, and reads from it at po
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from jax import lax
 from numpy.lib.stride_tricks import as_strided
 
-from jaxfit.contract import Fields, Stage
-from jaxfit.layout.host.job import Job
 from jaxfit.layout.host.loading import ALIGNMENT, large_map, numeric, scratch, storable
 from jaxfit.numerics.floats import Array
 
@@ -24,7 +23,7 @@ class Span(NamedTuple):
     start: Array
     """Where in `flat` the wanted elements begin."""
 
-    def read(self, position: Array, shape: tuple[int, ...]) -> Array:
+    def read(self, position: Array | int, shape: tuple[int, ...]) -> Array:
         """Inside a kernel: the elements from this position on."""
         return lax.dynamic_slice_in_dim(self.flat, self.start + position, math.prod(shape)).reshape(shape)
 
@@ -39,10 +38,9 @@ def _length(size: int) -> int:
     return size + -size % MARGIN + MARGIN
 
 
-def streams(job: Job, stage: Stage, fields: Fields) -> bool:
-    """Whether the points can be summed as they are read: no pass for a frame, and no copying or paging in."""
-    one_pass = stage.summary is not None and stage.summary.frame_points(job.form) is not None
-    return one_pass and all(_is_plain(values, job.dtype) and large_map(values) is None for values in fields.values())
+def are_in_memory(arrays: Iterable[np.ndarray], dtype: np.dtype) -> bool:
+    """Whether a fit in `dtype` needs neither to copy them nor to page them in."""
+    return all(_is_plain(values, dtype) and large_map(values) is None for values in arrays)
 
 
 def _is_plain(values: np.ndarray, dtype: np.dtype) -> bool:

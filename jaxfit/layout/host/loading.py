@@ -6,13 +6,15 @@ JAX would copy an array that is not aligned to 64 bytes once more, and large Num
 import math
 import mmap
 import threading
+from typing import cast
 
 import numpy as np
 
-from jaxfit.contract import Data, Fields
+from jaxfit.contract import Data
 from jaxfit.layout import memory
 from jaxfit.layout.host.results import Selection
-from jaxfit.numerics.floats import Array
+
+HostFields = dict[str, np.ndarray]
 
 ALIGNMENT = 64
 LARGEST_KEPT_BUFFER = 2**24
@@ -20,15 +22,20 @@ LARGEST_KEPT_BUFFER = 2**24
 _scratch = threading.local()
 
 
+def host_fields(data: Data) -> HostFields:
+    return cast(HostFields, data.fields)
+
+
 def scratch(name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An aligned buffer, valid until this thread asks for the same name again."""
-    buffer = _scratch.__dict__.get(name)
+    buffer: np.ndarray | None = _scratch.__dict__.get(name)
     if buffer is not None and buffer.shape == shape and buffer.dtype == dtype:
-        return buffer  # type: ignore[no-any-return]
+        return buffer
     size = math.prod(shape) * dtype.itemsize
     memory.require(size, memory.ONE_DATASET)
-    fits = buffer is not None and len(buffer.base) >= size + ALIGNMENT
-    room = buffer.base if fits else np.empty(size + ALIGNMENT, np.uint8)  # type: ignore[union-attr]
+    room = None if buffer is None else buffer.base
+    if room is None or len(room) < size + ALIGNMENT:
+        room = np.empty(size + ALIGNMENT, np.uint8)
     buffer = np.ndarray(shape, dtype, room, -room.ctypes.data % ALIGNMENT)
     if size <= LARGEST_KEPT_BUFFER:
         _scratch.__dict__[name] = buffer
@@ -40,7 +47,7 @@ def storable(values: np.ndarray, dtype: np.dtype) -> np.dtype:
     return values.dtype if values.dtype.kind == "m" or values.dtype == np.float32 else dtype
 
 
-def gap(dtype: np.dtype) -> Array:
+def gap(dtype: np.dtype) -> np.timedelta64 | float:
     return np.timedelta64("NaT", "s") if dtype.kind == "m" else np.nan
 
 
@@ -52,7 +59,7 @@ def size_of(rows: Selection) -> int:
     return rows.stop - rows.start if isinstance(rows, slice) else len(rows)
 
 
-def load_dataset(fields: Fields, length: int, dtype: np.dtype) -> Fields:
+def load_dataset(fields: HostFields, length: int, dtype: np.dtype) -> HostFields:
     """One dataset's fields, padded with gaps to `length` points."""
     loaded = {}
     for name, values in fields.items():
@@ -70,7 +77,7 @@ def large_map(values: np.ndarray) -> mmap.mmap | None:
     return values.base if large and isinstance(values.base, mmap.mmap) else None
 
 
-def release(fields: Fields) -> None:
+def release(fields: HostFields) -> None:
     """Unmap the pages of large files that have been read; the system still caches them."""
     for values in fields.values():
         if (pages := large_map(values)) is not None and hasattr(mmap, "MADV_DONTNEED"):
@@ -83,15 +90,15 @@ class Datasets:
     def __init__(self, data: Data) -> None:
         self.batch, self.n, self.dtype = data.batch, data.n, data.dtype
         self.count = math.prod(data.batch)
-        self.own: Fields = {}
+        self.own: HostFields = {}
         """Each is (count, n, ...), unless it is among the `ragged`."""
-        self.shared: Fields = {}
+        self.shared: HostFields = {}
         self.ragged: set[str] = set()
         """The fields that keep the batch's axes, since joining those would copy them."""
         self.tails: dict[str, tuple[int, ...]] = {}
         """The shape of one point."""
         rank = len(data.batch)
-        for name, values in data.fields.items():
+        for name, values in host_fields(data).items():
             points, self.tails[name] = values.shape[rank:], values.shape[rank + 1 :]
             if self.count > 1 and math.prod(values.shape[:rank]) == 1:
                 self.shared[name] = values.reshape(points)
@@ -113,14 +120,14 @@ class Datasets:
 
     def take(self, name: str, rows: Selection | int) -> np.ndarray:
         if name not in self.ragged:
-            return self.own[name][rows]  # type: ignore[no-any-return]
+            return self.own[name][rows]
         numbers = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-        return self.own[name][np.unravel_index(numbers, self.batch)]  # type: ignore[no-any-return]
+        return self.own[name][np.unravel_index(numbers, self.batch)]
 
-    def __getitem__(self, number: int) -> Fields:
+    def __getitem__(self, number: int) -> HostFields:
         return self.shared | {name: self.take(name, number) for name in self.own}
 
-    def load(self, rows: Selection, room: int, filled: int, length: int) -> Fields:
+    def load(self, rows: Selection, room: int, filled: int, length: int) -> HostFields:
         """The own fields of these rows in a buffer of `room`, padded with gaps to `filled` rows of `length` points."""
         loaded, used = {}, size_of(rows)
         for name, values in self.own.items():

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from jaxfit.contract import RETRY, Fields, Stage
-from jaxfit.layout.host.in_place import streams
+from jaxfit.layout.host.in_place import are_in_memory
 from jaxfit.layout.host.job import Job
-from jaxfit.layout.host.loading import load_dataset, release
+from jaxfit.layout.host.loading import HostFields, load_dataset, release
 from jaxfit.layout.host.results import Packed, pack_single
 from jaxfit.layout.host.series import Chunk, Series
 from jaxfit.layout.kernels.solver import Solver
 from jaxfit.layout.plan import SITE_LENGTH, SITES
 
 
-def solve_long(job: Job, stage: Stage, stages: tuple[Stage, ...], fields: Fields) -> Packed:
+def solve_long(job: Job, stage: Stage, stages: tuple[Stage, ...], fields: HostFields) -> Packed:
     """If the next stage costs little more, this one gives up as soon as a sample proves too hard for it."""
     following = stages[stages.index(stage) + 1 :]
     next_is_cheap = bool(following and following[0].summary and following[0].summary.additive)
@@ -24,7 +24,7 @@ def solve_long(job: Job, stage: Stage, stages: tuple[Stage, ...], fields: Fields
     return finish(job, stage, frame, accumulate(job, stage, fields, frame))
 
 
-def survey(job: Job, stage: Stage, fields: Fields, with_trial: bool = False) -> tuple[Any, Packed | None]:
+def survey(job: Job, stage: Stage, fields: HostFields, with_trial: bool = False) -> tuple[Any, Packed | None]:
     """A frame from points spread over the data, and perhaps the fit of those points."""
     assert stage.summary is not None
     n = len(fields["y"])
@@ -39,11 +39,11 @@ def survey(job: Job, stage: Stage, fields: Fields, with_trial: bool = False) -> 
     return frame, trial
 
 
-def accumulate(job: Job, stage: Stage, fields: Fields, frame: Any, sums: Any = None) -> Any:
+def accumulate(job: Job, stage: Stage, fields: HostFields, frame: Any, sums: Any = None) -> Any:
     """`sums` plus the sums of all these points."""
     summary, n = stage.summary, len(fields["y"])
     assert summary is not None
-    chunks = job.plan.long(stage, n, streams(job, stage, fields))
+    chunks = job.plan.long(stage, n, are_in_memory(fields.values(), job.dtype))
     series = Series(fields, job.dtype, chunks)
     for part in job.each(lambda part: job.call(_sums, stage, (), series[part], frame), chunks.parts, n):
         release(fields)
@@ -55,8 +55,7 @@ def accumulate(job: Job, stage: Stage, fields: Fields, frame: Any, sums: Any = N
 
 
 def finish(job: Job, stage: Stage, frame: Any, sums: Any) -> Packed:
-    packed: Packed = job.call(_finish, stage, (), frame, sums)
-    return packed
+    return job.call(_finish, stage, (), frame, sums)
 
 
 def _survey(solver: Solver, with_trial: bool, fields: Fields) -> tuple:

@@ -117,8 +117,7 @@ class Results:
 
     def pending(self, rows: slice = slice(None)) -> np.ndarray:
         """The places among `rows` of the datasets that wait for the next stage."""
-        places: np.ndarray = (self.packed.table[0, rows] == RETRY).nonzero()[0]
-        return places
+        return (self.packed.table[0, rows] == RETRY).nonzero()[0]
 
     def estimates(self, which: int | slice = slice(None)) -> Estimate:
         return self.packed.unpack(self.n, which)

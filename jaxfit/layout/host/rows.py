@@ -12,14 +12,15 @@ from jaxfit.layout.host.in_place import Memory, Span, copied
 from jaxfit.layout.host.job import Job
 from jaxfit.layout.host.loading import Datasets, load_dataset
 from jaxfit.layout.host.results import Packed, pack
+from jaxfit.layout.kernels.batch import in_blocks
 from jaxfit.layout.kernels.solver import Solver
 from jaxfit.layout.plan import Blocks
 from jaxfit.numerics.floats import Array
 
 
 def reader(job: Job, stage: Stage, datasets: Datasets, blocks: Blocks) -> Callable[[slice], Packed]:
-    capacity, length = blocks.capacity, blocks.length
-    shapes = tuple((name, (capacity, length, *datasets.tails[name])) for name in datasets.own)
+    length = blocks.length
+    shapes = tuple((name, (blocks.room, length, *datasets.tails[name])) for name in datasets.own)
     memory = {name: Memory.of(datasets.own[name], job.dtype, math.prod(shape)) for name, shape in shapes}
 
     def solve(part: slice) -> Packed:
@@ -32,21 +33,21 @@ def reader(job: Job, stage: Stage, datasets: Datasets, blocks: Blocks) -> Callab
             else:
                 own[name] = whole.span((part.start * datasets.n - lead) * width, size)
         shared, numbers = load_dataset(datasets.shared, length, job.dtype), np.array([datasets.n, lead], np.int32)
-        packed: Packed = job.call(_sum_rows, stage, (shapes,), own, shared, numbers)
-        return packed
+        return job.call(_sum_rows, stage, (shapes, blocks.capacity), own, shared, numbers)
 
     return solve
 
 
-def _sum_rows(solver: Solver, shapes: tuple, spans: dict[str, Span], shared: Fields, numbers: Array) -> Packed:
-    (capacity, length, *_), (n, lead) = shapes[0][1], numbers
-    starts, places = jnp.arange(capacity) * n, jnp.arange(length, dtype=np.int32)
+def _sum_rows(
+    solver: Solver, shapes: tuple, capacity: int, spans: dict[str, Span], shared: Fields, numbers: Array
+) -> Packed:
+    (room, length, *_), (n, lead) = shapes[0][1], numbers
+    places, few = jnp.arange(length, dtype=np.int32), solver.summary.frame_points(solver.form)
     shifted = {name: values[places - lead] for name, values in shared.items()}
 
-    def read(skip: Array, count: int) -> Fields:
+    def read(starts: Array, count: int) -> Fields:
         return {
-            name: spans[name].read_each((starts + skip) * math.prod(shape[2:]), (count, *shape[2:]))
-            for name, shape in shapes
+            name: spans[name].read_each(starts * math.prod(shape[2:]), (count, *shape[2:])) for name, shape in shapes
         }
 
     def solve(own: Fields, first_points: Fields | None) -> Estimate:
@@ -54,6 +55,9 @@ def _sum_rows(solver: Solver, shapes: tuple, spans: dict[str, Span], shared: Fie
         frame = solver.summary.frame(solver.problem(first_points | shared) if first_points else problem)
         return solver.finish(frame, solver.summary.sums(problem, frame))
 
-    # The frame gets a reading of its own, or XLA would store the points rather than sum them as it reads.
-    few = solver.summary.frame_points(solver.form)
-    return pack(jax.vmap(solve)(read(0, length), read(lead, min(few, length)) if few else None))
+    def solve_from(first: Array) -> Estimate:
+        starts = (first + jnp.arange(capacity)) * n
+        # The frame gets a reading of its own, or XLA would store the points rather than sum them as it reads.
+        return jax.vmap(solve)(read(starts, length), read(starts + lead, min(few, length)) if few else None)
+
+    return pack(in_blocks(solve_from, solver.unsolved((room,), 0), capacity))

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.contract import Fields, Problem
+from jaxfit.contract import Problem
 from jaxfit.layout.host.in_place import Memory, Span, copied
+from jaxfit.layout.host.loading import HostFields
 from jaxfit.layout.kernels.solver import Solver
 from jaxfit.layout.plan import Chunks
 from jaxfit.numerics.floats import Array
@@ -37,7 +38,7 @@ class Chunk:
 
 
 class Series:
-    def __init__(self, fields: Fields, dtype: np.dtype, chunks: Chunks) -> None:
+    def __init__(self, fields: HostFields, dtype: np.dtype, chunks: Chunks) -> None:
         self._fields, self._dtype, self._capacity, self._grain = fields, dtype, chunks.capacity, chunks.grain
         self._tails = tuple((name, values.shape[1:]) for name, values in fields.items())
         self._memory = {

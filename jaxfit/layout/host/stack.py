@@ -1,6 +1,7 @@
 """Datasets whose points lie far apart, like the pixels of a stack of images. They are summed a few layers at once."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.contract import Fields, Stage
+from jaxfit.contract import Estimate, Fields, Stage
 from jaxfit.layout.host.in_place import MARGIN, Memory, Span
 from jaxfit.layout.host.job import Job
 from jaxfit.layout.host.loading import Datasets, load_dataset, numeric, scratch, storable
 from jaxfit.layout.host.results import Packed, pack
+from jaxfit.layout.kernels.batch import in_blocks
 from jaxfit.layout.kernels.solver import Solver
 from jaxfit.layout.plan import LAYERS_AT_ONCE, Blocks
 from jaxfit.numerics.floats import Array
@@ -25,23 +27,22 @@ class Layers(NamedTuple):
     late: Span
     stride: Array
 
-    def read(self, numbers: Array, width: int) -> Array:
-        """Inside a kernel: these layers of `width` datasets, datasets first."""
-        positions = numbers * self.stride
+    def read(self, numbers: Array, start: Array, width: int) -> Array:
+        """Inside a kernel: these layers of `width` datasets from `start` on, datasets first."""
+        positions = numbers * self.stride + start
         early, late = (end.read_each(positions, (width,)) for end in (self.early, self.late))
         return jnp.where((self.early.start + positions + width > len(self.early.flat))[:, None], late, early).T
 
 
 def reader(job: Job, stage: Stage, datasets: Datasets, blocks: Blocks) -> Callable[[slice], Packed]:
-    capacity, length = blocks.capacity, blocks.length
-    total = datasets.count * datasets.n
+    room, length, total = blocks.room, blocks.length, datasets.count * datasets.n
     size = job.plan.stack_span(total - 2 * MARGIN)
     flat = [name for name in datasets.own if size and name not in datasets.ragged]
     memory = {name: Memory.of(datasets.own[name].swapaxes(0, 1), job.dtype, size) for name in flat}
 
     def layers(name: str, part: slice) -> Layers:
         if (whole := memory.get(name)) is None:
-            return _copied(name, datasets.take(name, part).reshape(capacity, datasets.n).T, length, job.dtype)
+            return _copied(name, datasets.take(name, part).reshape(room, datasets.n).T, length, job.dtype)
         early, late = whole.span(0, size), whole.span(total - size, size)
         return Layers(
             Span(early.flat, early.start + part.start),
@@ -54,9 +55,8 @@ def reader(job: Job, stage: Stage, datasets: Datasets, blocks: Blocks) -> Callab
             {name: layers(name, part) for name in datasets.own},
             load_dataset(datasets.shared, length, job.dtype),
         )
-        shapes = tuple((name, (capacity, length, *datasets.tails[name])) for name in own)
-        packed: Packed = job.call(_sum_layers, stage, (shapes,), own, shared, np.array(datasets.n, np.int32))
-        return packed
+        shapes = tuple((name, (blocks.capacity, length, *datasets.tails[name])) for name in own)
+        return job.call(_sum_layers, stage, (shapes, room), own, shared, np.array(datasets.n, np.int32))
 
     return solve
 
@@ -70,12 +70,24 @@ def _copied(name: str, values: np.ndarray, length: int, dtype: np.dtype) -> Laye
     return Layers(whole, whole, np.array(stride))
 
 
-def _sum_layers(solver: Solver, shapes: tuple, layers: dict[str, Layers], shared: Fields, n: Array) -> Packed:
+def _sum_layers(
+    solver: Solver, shapes: tuple, room: int, layers: dict[str, Layers], shared: Fields, n: Array
+) -> Packed:
+    return pack(
+        in_blocks(partial(_sum_block, solver, shapes, layers, shared, n), solver.unsolved((room,), 0), shapes[0][1][0])
+    )
+
+
+def _sum_block(
+    solver: Solver, shapes: tuple, layers: dict[str, Layers], shared: Fields, n: Array, start: Array
+) -> Estimate:
     (capacity, length, *_), step = shapes[0][1], max(LAYERS_AT_ONCE >> (len(layers) - 1).bit_length(), 2)
 
-    def read(first: Array, count: int) -> Fields:
+    def read(first: Array | int, count: int) -> Fields:
         numbers = jnp.minimum(first + jnp.arange(count), n - 1)
-        return {name: layers[name].read(numbers, capacity).reshape(-1, count, *shape[2:]) for name, shape in shapes}
+        return {
+            name: layers[name].read(numbers, start, capacity).reshape(-1, count, *shape[2:]) for name, shape in shapes
+        }
 
     first_points = read(0, solver.summary.frame_points(solver.form) or length)
     frames = jax.vmap(lambda own: solver.summary.frame(solver.problem(own | shared)))(first_points)
@@ -93,4 +105,4 @@ def _sum_layers(solver: Solver, shapes: tuple, layers: dict[str, Layers], shared
     sums = lax.fori_loop(
         0, (n + step - 1) // step, lambda block, sums: solver.summary.add(sums, sums_of(block)), nothing
     )
-    return pack(jax.vmap(solver.finish)(frames, sums))
+    return jax.vmap(solver.finish)(frames, sums)

@@ -4,8 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxfit.contract import Data, Estimate, Fields, Method, Stage
+from jaxfit.contract import Data, Estimate, Method, Stage
 from jaxfit.layout.host.job import Job
+from jaxfit.layout.host.loading import HostFields, host_fields
 from jaxfit.layout.host.long import accumulate, finish, survey
 from jaxfit.layout.host.progress import Progress
 from jaxfit.layout.plan import STREAMED_VALUES
@@ -20,7 +21,7 @@ class Stream:
 
     def __init__(self, first: Data, method: Method, stage: Stage, key: Array, progress: bool | None) -> None:
         self._job, self._stage = Job(first, method, key, Progress(progress, open_ended=True), 1, first.n), stage
-        self._waiting: list[Fields] = []
+        self._waiting: list[HostFields] = []
         self._values = 0
         self._frame: Any = None
         self._sums: Any = None
@@ -33,15 +34,16 @@ class Stream:
 
     def add(self, data: Data) -> None:
         """The arrays may be overwritten once this returns."""
-        kinds = {name: values.dtype for name, values in data.fields.items()}
+        fields = host_fields(data)
+        kinds = {name: values.dtype for name, values in fields.items()}
         if self._waiting and (
             data.form != self._job.form or kinds != {k: v.dtype for k, v in self._waiting[0].items()}
         ):
             self._flush()
         self._job.form = data.form
-        self._values += data.fields["x"].size + CHUNK_OVERHEAD
+        self._values += fields["x"].size + CHUNK_OVERHEAD
         full = self._values >= STREAMED_VALUES
-        self._waiting.append(data.fields if full else {name: values.copy() for name, values in data.fields.items()})
+        self._waiting.append(fields if full else {name: values.copy() for name, values in fields.items()})
         if full:
             self._flush()
 

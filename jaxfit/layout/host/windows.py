@@ -13,7 +13,7 @@ from jaxfit.contract import Data, Estimate, Fields, Grouping, Stage
 from jaxfit.layout.grouping import group_sizes, joined, places_in_group, rows_by_group
 from jaxfit.layout.host.batch import dense_attempts
 from jaxfit.layout.host.job import Job, Pending, escalate
-from jaxfit.layout.host.loading import Datasets, load_dataset
+from jaxfit.layout.host.loading import Datasets, HostFields, host_fields, load_dataset
 from jaxfit.layout.host.results import Packed, Results, pack
 from jaxfit.layout.kernels.solver import Solver
 from jaxfit.layout.kernels.windows import scan_windows
@@ -28,7 +28,7 @@ def solve_windows(job: Job, data: Data, grouping: Grouping | None, window: int) 
         order = rows_by_group(grouping.codes)
         short = np.flatnonzero(places_in_group(grouping.codes[order], group_sizes(grouping)) < window - 1)
     incomplete = (np.arange(count)[:, None] * data.n + short).ravel()
-    flat = _solve_series(job, joined(data.fields, data.batch, order), window, incomplete)
+    flat = _solve_series(job, joined(host_fields(data), data.batch, order), window, incomplete)
     shaped = flat.map(lambda values: values.reshape(*data.batch, data.n, *values.shape[1:]))
     if order is None:
         return shaped
@@ -37,7 +37,7 @@ def solve_windows(job: Job, data: Data, grouping: Grouping | None, window: int) 
     return shaped.map(lambda values: values.take(back, len(data.batch)))
 
 
-def _solve_series(job: Job, series: Fields, window: int, incomplete: np.ndarray) -> Estimate:
+def _solve_series(job: Job, series: HostFields, window: int, incomplete: np.ndarray) -> Estimate:
     """Fit the window that ends at each point of one series, except at the `incomplete` positions."""
     n, stages = len(series["y"]), job.stages(window)
     views: Fields = {name: np.moveaxis(sliding_window_view(v, window, axis=0), -1, 1) for name, v in series.items()}
@@ -56,7 +56,7 @@ def _solve_series(job: Job, series: Fields, window: int, incomplete: np.ndarray)
     return results.with_lead()
 
 
-def _scan(job: Job, stage: Stage, is_first: bool, scan: Scan, series: Fields, results: Results, _: Pending) -> None:
+def _scan(job: Job, stage: Stage, is_first: bool, scan: Scan, series: HostFields, results: Results, _: Pending) -> None:
     """Every piece of the series at first, and then those in which many windows failed."""
     window, step = results.n, scan.blocks * results.n
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxfit.contract import Estimate, Fields
@@ -20,6 +21,8 @@ def in_blocks(
 ) -> Estimate:
     """Fill `room`, or so many blocks of it, with `size` estimates at a time. The last may overlap the one before."""
     count = len(room.status)
+    if count == size:
+        return solve_from(jnp.zeros((), np.int32))
 
     def add_block(number: Array, estimates: Estimate) -> Estimate:
         start = jnp.minimum(number * size, count - size)

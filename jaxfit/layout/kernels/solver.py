@@ -61,8 +61,7 @@ class Solver(NamedTuple):
         """The estimates of datasets that have no present point. NumPy's are views of one value."""
 
         def filled(like: Array, value: float) -> Array:
-            values: Array = xp.broadcast_to(xp.asarray(value, like.dtype), shape + like.shape)
-            return values
+            return xp.broadcast_to(xp.asarray(value, like.dtype), shape + like.shape)
 
         shapes = self.shapes(n)
         estimate = shapes.map(lambda like: filled(like, np.nan if like.dtype.kind == "f" else 0))

@@ -28,11 +28,12 @@ def scan_windows(solver: Solver, scan: Scan, fields: Fields, window: Array | int
     joints = window * jnp.arange(1, scan.blocks + 1, dtype=np.int32)
 
     def points_at(positions: Array, wanted: Array) -> Fields:
-        points = {
+        points: Fields = {
             name: jnp.asarray(values).at[positions].get(mode="clip", wrap_negative_indices=False)
             for name, values in series.fields.items()
         }
-        return points | {"y": jnp.where(wanted, points["y"], np.nan)}
+        points["y"] = jnp.where(wanted, points["y"], np.nan)
+        return points
 
     # Both lead away from the joint between two blocks. A window takes one point or more of the first.
     backward = points_at(joints - 1 - places, places < window)

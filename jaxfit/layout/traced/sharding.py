@@ -38,13 +38,13 @@ def placed(solve: Callable[..., Estimate], placement: Placement | None, *argumen
     Where a dataset itself is split, the compiler partitions the program instead, and its sums become all-reduces.
     """
     if placement is None:
-        return solve(*arguments)  # type: ignore[no-any-return]
+        return solve(*arguments)
     mesh, by_batch = placement.mesh, PartitionSpec(*placement.batch_axes)
     explicit = AxisType.Explicit in mesh.axis_types
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
         if not placement.is_batch_only:
             whole = jax.sharding.auto_axes(solve, out_sharding=by_batch) if explicit else solve
-            return whole(*arguments)  # type: ignore[no-any-return]
+            return whole(*arguments)
         method, key, fields, members = arguments
         specs = {
             name: PartitionSpec(*(axis if size > 1 else None for axis, size in zip(by_batch, v.shape, strict=False)))
@@ -55,4 +55,4 @@ def placed(solve: Callable[..., Estimate], placement: Placement | None, *argumen
         everywhere = PartitionSpec()
         in_specs = everywhere, everywhere, specs, everywhere
         local = jax.shard_map(solve, in_specs=in_specs, out_specs=by_batch, mesh=mesh, check_vma=False)
-        return local(method, key, fields, members)  # type: ignore[no-any-return]
+        return local(method, key, fields, members)

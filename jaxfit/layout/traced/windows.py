@@ -71,7 +71,7 @@ def solve_windows(executor: Executor, windows: Windows) -> Estimate:
         estimates = estimates.map(lambda values: values.swapaxes(0, 1).reshape(-1, *values.shape[2:])[:step])
         return _struck_out(executor.solver(stage), window, complete, estimates)
 
-    def solve_from(start: Array | int) -> Estimate:
+    def solve_from(start: Array) -> Estimate:
         points: Fields = {name: lax.dynamic_slice_in_dim(v, start, step + window) for name, v in series.items()}
         complete = lax.dynamic_slice_in_dim(windows.complete, start, step)
         estimates, most = scanned(stages[0], complete, points), plan.most_windows_alone(step, window)
@@ -79,8 +79,6 @@ def solve_windows(executor: Executor, windows: Windows) -> Estimate:
             estimates = all_again(most, partial(scanned, stage, complete), points, estimates)
         return estimates
 
-    if step == windows.count:
-        return executor.last_resort(windows, solve_from(0))
     room = executor.solver(stages[0]).unsolved((windows.count,), window)
     return executor.last_resort(windows, in_blocks(solve_from, room, step))
 
