@@ -93,14 +93,12 @@ class TestPlanOfAGpu:
             assert 4 * small * stage.cost.floats(50) < 2**28
 
     def test_descent_steps_are_unrolled(self, monkeypatch):
-        def longest_loop(device):
+        def steps_per_turn(device):
             plan_for(device, monkeypatch)
             program = traced(lambda x, y: jf.fit(x, y, SGD).slope, (100,), (100,))
-            loops = [one.params["body_jaxpr"].jaxpr for one in equations(program) if one.primitive.name == "while"]
-            scans = [one.params["unroll"] for one in equations(program) if one.primitive.name == "scan"]
-            return max(len(list(equations(body))) for body in loops) * max(scans)
+            return max(one.params["unroll"] for one in equations(program) if one.primitive.name == "scan")
 
-        assert longest_loop(GPU) >= 8 * longest_loop(CPU)
+        assert (steps_per_turn(CPU), steps_per_turn(GPU)) == (1, 10)
 
     def test_the_first_stage_solves_ordinary_float32_lines(self, rng):
         method, (x, y) = jf.LeastSquares(), np.float32(ordinary(rng, 2000, 100))

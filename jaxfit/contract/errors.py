@@ -20,12 +20,15 @@ def root_columns(terms: int, known: bool) -> int:
 class Errors(NamedTuple):
     """A square root of the covariance, which stays in range where the covariance would not.
 
-    At features f, the fitted value has variance level_error² + |tilt + f @ root|².
+    At features f, the fitted value has variance level_error² + |level_root + f @ root|².
     """
 
     level_error: Array
-    tilt: Array
+    """The part of the level's error that is independent of the slopes."""
+    level_root: Array
+    """The part that it shares with them."""
     root: Array
+    """That of the slopes."""
 
     def times(self, factor: Array) -> "Errors":
         """Scaled. A factor of NaN is kept out of the product, where it would spoil the derivatives of the line."""
@@ -47,11 +50,11 @@ class Errors(NamedTuple):
 
     def whiten(self, features: Array, intercept: bool) -> Array:
         """Rows whose squared length is the variance of the fitted value there."""
-        rows = self.tilt + product(features, self.root)
+        rows = self.level_root + product(features, self.root)
         return jnp.concatenate([jnp.full_like(rows[:, :1], self.level_error), rows], axis=1) if intercept else rows
 
     def sandwich(self, meat: Array, intercept: bool) -> "Errors":
         """The errors if the whitened score has covariance `meat` rather than the identity."""
         inner = Errors.from_covariance(meat, intercept)
-        tilt = self.level_error * inner.tilt + product(self.tilt, inner.root)
-        return Errors(self.level_error * inner.level_error, tilt, product(self.root, inner.root))
+        level_root = self.level_error * inner.level_root + product(self.level_root, inner.root)
+        return Errors(self.level_error * inner.level_error, level_root, product(self.root, inner.root))

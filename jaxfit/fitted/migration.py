@@ -11,7 +11,7 @@ from jaxfit.fitted.state import State
 from jaxfit.inputs.labels import plain_type
 
 COMMON = ("status", "n_obs", "coef", "intercept", "scale", "r2", "origin", "level", "local_coef")
-ERRORS = ("level_error", "tilt", "root")
+ERRORS = {"level_error": "level_error", "tilt": "level_root", "root": "root"}
 UNCHANGED = ("axis", "window", "x_names", "y_names", "per", "x_time", "library")
 
 
@@ -39,7 +39,7 @@ def open_fit(estimate: dict[str, Any], context: Any, kept: dict[str, Any] | None
 
 def _estimate(rest: dict[str, Any]) -> State:
     common = {name: rest.pop(name, None) for name in COMMON}
-    errors = {name: rest.pop(name) for name in ERRORS}
+    errors = {new: rest.pop(old) for old, new in ERRORS.items()}
     per_point = {"inliers": rest.pop("inliers")} if "inliers" in rest else {}
     return common | {"errors": errors, "per_point": per_point, "extras": rest}
 

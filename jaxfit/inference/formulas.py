@@ -42,7 +42,7 @@ def _value_root(estimate: Estimate, features: Array) -> Array:
     """A vector whose length is the standard error of the fitted value at these features."""
     return _joined(
         estimate.errors.level_error,
-        estimate.errors.tilt + _matmul(features[..., None, :], estimate.errors.root)[..., 0, :],
+        estimate.errors.level_root + _matmul(features[..., None, :], estimate.errors.root)[..., 0, :],
     )
 
 
@@ -118,7 +118,7 @@ def inverse(estimate: Estimate, form: Form, y: Double, noise: Array, level: floa
     slope, root, origin = estimate.coef[..., 0], estimate.errors.root[..., 0, 0], estimate.origin[..., 0]
     run = xp.where(slope == 0, np.nan, (pin(y.high - estimate.level) + y.low) / slope)
     factor = critical_value(level, _reference_dof(estimate, form)) / slope
-    doubt, lean = factor * root, factor * (estimate.errors.tilt[..., 0] + root * run)
+    doubt, lean = factor * root, factor * (estimate.errors.level_root[..., 0] + root * run)
     certainty = 1 - doubt**2
     reach = xp.hypot(lean, factor * xp.hypot(noise, estimate.errors.level_error) * xp.sqrt(xp.maximum(certainty, 0)))
     low, high = (

@@ -341,7 +341,7 @@ class HostPlan(Plan):
             most = min(_power_of_two_in(self._read_at_once(stage, n, in_memory) // length), MOST_ROWS)
         most_blocks = min(FITS_PER_CALL // most, BLOCKS_PER_CALL) if in_memory else 1
         calls = self._calls(_pieces_in(count, most * most_blocks), count * n * self.terms // SHARED_POINTS)
-        per_call = padded(_pieces_in(count, calls * most), 2)
+        per_call = _pieces_in(count, calls * most)
         capacity = padded(_pieces_in(count, calls * per_call), ratio)
         return Blocks(_overlapping(count, per_call * capacity), capacity, length, per_call)
 

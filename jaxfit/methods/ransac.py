@@ -173,7 +173,7 @@ def _vertical_estimate(shape: Graph, data: Normalized, flat: Flat, inliers: Arra
     shift = flat.point[:-1]
     line = Line(pilot.coef + fit.line.coef, pilot.intercept + (fit.line.intercept - product(shift, fit.line.coef)))
     scale = residual_deviation(fit.rss, sums.n_obs - shape.sample_size)
-    errors = fit.errors._replace(tilt=fit.errors.tilt - product(shift, fit.errors.root))
+    errors = fit.errors._replace(level_root=fit.errors.level_root - product(shift, fit.errors.root))
     errors = errors.times(basis.noise_level(problem, scale))
     sound = is_sound(line, errors, scale, sums.n_obs > shape.sample_size)
     status = first_failure((~(is_determined(jnp.diagonal(sums.xx), fit.errors.root) & sound), Status.NO_CONSENSUS))

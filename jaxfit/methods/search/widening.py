@@ -47,7 +47,7 @@ def for_uneven_noise(inliers: Problem, estimate: Estimate) -> Array:
 def _slope_leverages(problem: Problem, estimate: Estimate) -> Array:
     """Each point's say in the slopes, up to a common factor."""
     features = problem.form.design.columns(problem.x_from(estimate.origin))
-    rows = (estimate.errors.tilt + product(features, estimate.errors.root)) * problem.root_weights[:, None]
+    rows = (estimate.errors.level_root + product(features, estimate.errors.root)) * problem.root_weights[:, None]
     return _relative_squares(rows).sum(axis=1)
 
 

@@ -130,9 +130,9 @@ class Basis(NamedTuple):
         """An estimate from results in these coordinates. `errors` already includes the level of the noise."""
         form = problem.form
         root = errors.root if self.mix is None else product(self.mix, errors.root)
-        tilt = errors.tilt if self.centre is None else errors.tilt - product(self.centre, root)
+        level_root = errors.level_root if self.centre is None else errors.level_root - product(self.centre, root)
         errors = Errors(
-            errors.level_error * self.y_unit, tilt * self.y_unit, root * self.slope_units(form.design)[:, None]
+            errors.level_error * self.y_unit, level_root * self.y_unit, root * self.slope_units(form.design)[:, None]
         )
         scale = scale * (self.y_unit * self.weight_unit)
         local = self.local_line(line, form.design)

@@ -40,7 +40,7 @@ def in_range(squares: Array) -> Array:
 
 def rounding_errors(form: Form, origin: Array, errors: Errors, disturbance: Array) -> tuple[Array, Array]:
     """Those of the coefficients and the intercept, if rounding acts like noise of variance `disturbance`."""
-    at_zero = errors.tilt + product(form.design.columns(-origin), errors.root)
+    at_zero = errors.level_root + product(form.design.columns(-origin), errors.root)
     root = errors.root if form.degree == 1 else product(shift_matrix(origin, form.degree), errors.root)
     return disturbance * (root**2).sum(axis=1), disturbance * (errors.level_error**2 + (at_zero**2).sum())
 

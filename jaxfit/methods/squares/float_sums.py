@@ -114,7 +114,7 @@ class ResidualSums(FloatSums):
     def reframe(self, estimate: Estimate) -> Shift:
         """The first fit, moved to the mean of x, where its error is least."""
         slope = _finite_or_zero(estimate.coef)
-        to_mean = _finite_or_zero(-estimate.errors.tilt / estimate.errors.root[0])
+        to_mean = _finite_or_zero(-estimate.errors.level_root / estimate.errors.root[0])
         return Shift(estimate.origin + to_mean, estimate.level + product(to_mean, slope), slope)
 
     def _response(self, problem: Problem, frame: Shift) -> Array:

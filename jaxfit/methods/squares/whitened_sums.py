@@ -75,7 +75,7 @@ class WhitenedSums:
         fit = regress(sums, form.intercept, pilot=product(frame.unmix, frame.slopes))
         slopes, root = frame.slopes + product(frame.mix, fit.line.coef), product(frame.mix, fit.errors.root)
         local = Line(slopes, frame.level + (fit.line.intercept - product(frame.centre, slopes)))
-        errors = fit.errors._replace(tilt=fit.errors.tilt - product(frame.centre, root), root=root)
+        errors = fit.errors._replace(level_root=fit.errors.level_root - product(frame.centre, root), root=root)
         raw, ridge = about_zero(form, frame.origin, local), jnp.asarray(method.ridge)
         trusted = _kept_its_digits(form, frame, sums, fit, errors, raw) & (ridge == 0)
         status = first_failure((sums.n_obs < fewest_points(form, ridge), Status.TOO_FEW_POINTS), (~trusted, RETRY))
