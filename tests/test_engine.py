@@ -85,7 +85,7 @@ class TestPlanOfAGpu:
         assert not always["scan"] and always["while"] + always["cond"] <= 2
         assert always["cumsum"] if "window" in options else always["scatter-add"] == ("groups" in options)
 
-    @pytest.mark.parametrize("method", [jf.Ransac(3.0), jf.Huber(), jf.TheilSen(), SGD], ids=repr)
+    @pytest.mark.parametrize("method", [jf.Ransac(3.0), jf.Huber(), jf.TheilSen(), SGD])
     def test_a_batch_is_one_block_while_it_fits(self, method):
         for stage in method.prepared().stages(LINE, 50):
             assert TracedPlan(GPU, np.dtype("f4"), 1).block(stage, 10**5, 50) == 10**5
