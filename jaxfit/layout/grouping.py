@@ -55,7 +55,7 @@ class Bucket:
 def buckets(groups: np.ndarray, sizes: np.ndarray, pads: bool) -> Iterator[Bucket]:
     """For these groups, whose rows follow one another in order. The longest come first."""
     starts, classes = np.cumsum(sizes) - sizes, size_classes(sizes, pads)
-    for size_class in np.unique(classes)[::-1]:
+    for size_class in np.flatnonzero(np.bincount(classes))[::-1]:
         members = np.flatnonzero(classes == size_class)
         yield Bucket(groups[members], starts[members], sizes[members], int(sizes[members].max()))
 

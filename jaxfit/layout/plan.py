@@ -31,12 +31,15 @@ ADDED_IN_FLOAT32 = 256
 SCATTER_BLOCK = 4096
 """Rows that a CPU scatters at a time, so that their sums stay in cache."""
 
+SMALLEST_CLASS = 8
+"""Groups of up to this many rows share a batch."""
+
 SCAN_COST = 32
 """A scan keeps the sums of every point, so it works on this many times the floats of a single sum."""
 SHORTEST_SCANNED = 5
 """A shorter window costs less to solve by itself."""
 
-ROWS_PER_GROUP_RETRIED, POINTS_PER_WINDOW_RETRIED = 16, 16
+GROUPS_PER_RETRIED, POINTS_PER_WINDOW_RETRIED = 16, 16
 """Scattering or scanning everything again costs as much as solving one group in this many alone, or this many points
 for each window."""
 
@@ -79,7 +82,7 @@ def _overlapping(size: int, width: int) -> list[slice]:
 
 def size_classes(sizes: np.ndarray, pads: bool) -> np.ndarray:
     """Groups of one class are solved as one batch. Padding at most doubles a group, so memory follows the rows."""
-    return np.ceil(np.log2(np.maximum(sizes, 8))) if pads else sizes
+    return np.frexp(np.maximum(sizes, SMALLEST_CLASS) - 1)[1] if pads else sizes
 
 
 class Scan(NamedTuple):
@@ -91,7 +94,7 @@ class Scan(NamedTuple):
     """Running sums take this many points in a loop, and then the tiles in another. None for no loops."""
 
 
-@dataclass(unsafe_hash=True)
+@dataclass
 class Plan:
     """What holds for both executors."""
 
@@ -132,7 +135,7 @@ class Plan:
 
     def most_groups_alone(self, groups: int) -> int:
         """If more failed, all are scattered again."""
-        return groups // ROWS_PER_GROUP_RETRIED
+        return groups // GROUPS_PER_RETRIED
 
     def most_windows_alone(self, windows: int, window: int) -> int:
         """If more failed, all are scanned again."""
@@ -157,8 +160,12 @@ RETRIED_ON_A_CPU, RETRIED_ON_AN_ACCELERATOR = 2**12, 2**18
 """Points. A turn over fewer is no quicker."""
 
 
+@dataclass(unsafe_hash=True)
 class TracedPlan(Plan):
     """For one program, whose shapes are those of the data."""
+
+    in_blocks: bool = True
+    """False if the batch may be spread over devices, since a loop over its blocks would gather it."""
 
     def stages(self, method: Method, form: Form, n: int) -> tuple[Stage, ...]:
         """Every stage is compiled here, so a shortcut would save nothing."""
@@ -172,7 +179,7 @@ class TracedPlan(Plan):
     def block(self, stage: Stage, count: int, n: int) -> int:
         """Datasets at a time. Two blocks are not worth a loop."""
         blocks = _pieces_in(count, max(self.floats(stage.cost) // stage.cost.floats(n), 1))
-        return count if blocks <= 2 else _pieces_in(count, blocks)
+        return count if blocks <= 2 or not self.in_blocks else _pieces_in(count, blocks)
 
     def retry_block(self, stage: Stage, count: int, n: int) -> int:
         fewest = (RETRIED_ON_A_CPU if self.device.is_cpu else RETRIED_ON_AN_ACCELERATOR) // n

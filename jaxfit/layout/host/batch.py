@@ -15,7 +15,7 @@ from jaxfit.layout.host.job import Job, Pending, escalate
 from jaxfit.layout.host.loading import Datasets, HostFields, host_fields, load_dataset, release, size_of
 from jaxfit.layout.host.long import solve_long
 from jaxfit.layout.host.results import Packed, Results, Selection, pack, pack_single
-from jaxfit.layout.kernels.batch import in_blocks, map_datasets
+from jaxfit.layout.kernels.batch import in_blocks, map_each
 from jaxfit.layout.kernels.solver import Solver
 from jaxfit.numerics.floats import Array
 
@@ -111,8 +111,7 @@ def _solve_blocks(solver: Solver, capacity: int, own: Fields, shared: Fields, us
     count, length = next(iter(own.values())).shape[:2]
 
     def solve_from(start: Array) -> Estimate:
-        return map_datasets(
-            solver.solve, jax.tree.map(lambda v: lax.dynamic_slice_in_dim(v, start, capacity), own), shared
-        )
+        block = jax.tree.map(lambda values: lax.dynamic_slice_in_dim(values, start, capacity), own)
+        return map_each(lambda fields: solver.solve(fields | shared), block)
 
     return pack(in_blocks(solve_from, solver.unsolved((count,), length), capacity, used))

@@ -1,19 +1,25 @@
 """Many dense datasets: `vmap` over one dataset's solver, a block at a time."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.contract import Estimate, Fields
+from jaxfit.contract import Estimate
 from jaxfit.numerics.floats import Array
 
 
-def map_datasets(function: Callable[..., Estimate], own: Fields, shared: Fields, *others: Estimate) -> Estimate:
-    """`own` and the others have a first axis of datasets, and `shared` has none."""
-    return jax.vmap(lambda fields, *rest: function(fields | shared, *rest))(own, *others)
+def map_each(function: Callable[..., Estimate], *items: Any, size: int | None = None) -> Estimate:
+    """`vmap`, of `size` items at a time if that is given. Unlike `in_blocks`, it has a cheap derivative."""
+    count = len(jax.tree.leaves(items)[0])
+    if size is None or size >= count:
+        return jax.vmap(function)(*items)
+    # A remainder would be compiled a second time.
+    size = next((even for even in range(size, size // 4, -1) if count % even == 0), size)
+    return lax.map(lambda item: function(*item), items, batch_size=size)
 
 
 def in_blocks(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxfit.contract import Estimate, Fields
-from jaxfit.layout.kernels.batch import map_datasets
+from jaxfit.layout.kernels.batch import map_each
 from jaxfit.layout.traced.executor import Revision
 from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array
@@ -19,7 +19,7 @@ from jaxfit.numerics.floats import Array
 @dataclass(frozen=True)
 class Batch:
     own: Fields
-    """With a first axis of datasets."""
+    """With a first axis of datasets. One dataset alone has none of these."""
     shared: Fields
 
     @staticmethod
@@ -29,7 +29,7 @@ class Batch:
         shared: Fields = {}
         for name, values in fields.items():
             points = values.shape[rank:]
-            if count > 1 and math.prod(values.shape[:rank]) == 1:
+            if math.prod(values.shape[:rank]) == 1:
                 shared[name] = values.reshape(points)
             else:
                 own[name] = jnp.broadcast_to(values, batch + points).reshape(count, *points)
@@ -37,11 +37,11 @@ class Batch:
 
     @property
     def count(self) -> int:
-        return len(next(iter(self.own.values())))
+        return max(map(len, self.own.values()), default=1)
 
     @property
     def n(self) -> int:
-        return next(iter(self.own.values())).shape[1]
+        return (self.own | self.shared)["y"].shape[-1]
 
     def reader(self) -> Callable[[Array], Fields]:
         # A loop would be given a copy of x, had it kept the axis of one feature that the user's array lacks.
@@ -53,10 +53,10 @@ class Batch:
 
         return read
 
-    def map(self, function: Callable[..., Estimate], *others: Estimate) -> Estimate:
+    def map(self, function: Callable[..., Estimate], *others: Estimate, size: int | None = None) -> Estimate:
         if self.count == 1:  # as it is, so that a solver's branches stay branches
-            return function(take(self.own, 0), *take(others, 0)).map(lambda values: values[None])
-        return map_datasets(function, self.own, self.shared, *others)
+            return function(self.shared, *take(others, 0)).map(lambda values: values[None])
+        return map_each(lambda own, *rest: function(own | self.shared, *rest), self.own, *others, size=size)
 
     def revised(self, revise: Revision, estimates: Estimate) -> Estimate:
         return revise(self, estimates)

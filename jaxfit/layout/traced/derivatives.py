@@ -19,7 +19,7 @@ from jaxfit.status import Status
 def with_derivatives(solve: Callable[[Executor, Any], Estimate], executor: Executor, layout: Layout) -> Estimate:
     """`solve(executor, layout)`, with its derivatives by the data and by the method's numbers."""
     solution = solve(executor._replace(method=lax.stop_gradient(executor.method)), lax.stop_gradient(layout))
-    return _attach((executor.form, executor.plan.dtype), executor.method, executor.key, layout, solution)
+    return _attach((executor.form, executor.plan), executor.method, executor.key, layout, solution)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -30,12 +30,13 @@ def _attach(static: tuple, method: Method, key: Array, layout: Layout, solution:
 @_attach.defjvp
 @usual_promotion()
 def _attach_jvp(static: tuple, primals: tuple, tangents: tuple) -> tuple[Estimate, Estimate]:
-    (form, dtype), (method, key, layout, solution) = static, primals
+    (form, plan), (method, key, layout, solution) = static, primals
 
     def restated(method: Method, layout: Layout) -> Estimate:
         def revise(datasets: Datasets, solutions: Estimate) -> Estimate:
-            solver = Solver(form, method.stages(form, datasets.n)[-1], dtype, method, key)
-            return datasets.map(partial(_restated, solver), solutions)
+            stage = plan.stages(method, form, datasets.n)[-1]
+            restate = partial(_restated, Solver(form, stage, plan.dtype, method, key))
+            return datasets.map(restate, solutions, size=plan.block(stage, datasets.count, datasets.n))
 
         return layout.revised(revise, lax.stop_gradient(solution))
 

@@ -28,8 +28,8 @@ class Datasets(Protocol):
     def reader(self) -> Callable[[Array], Fields]:
         """Gives the dataset of a number."""
 
-    def map(self, function: Callable[..., Estimate], *others: Estimate) -> Estimate:
-        """`function` of each dataset's fields and of its entries in the others, in a way that suits derivatives."""
+    def map(self, function: Callable[..., Estimate], *others: Estimate, size: int | None = None) -> Estimate:
+        """`function` of each dataset's fields and of its entries in the others, for `size` datasets at a time."""
 
 
 Revision = Callable[[Datasets, Estimate], Estimate]
@@ -53,11 +53,11 @@ class Executor(NamedTuple):
     def solver(self, stage: Stage) -> Solver:
         return Solver(self.form, stage, self.plan.dtype, self.method, self.key)
 
-    def dense(self, datasets: Datasets, at_once: bool = False) -> Estimate:
+    def dense(self, datasets: Datasets) -> Estimate:
         """Each dataset by itself."""
         first, *later = self.stages(datasets.n)
         solver, size = self.solver(first), self.plan.block(first, datasets.count, datasets.n)
-        if at_once or size == datasets.count:
+        if size == datasets.count:
             estimates = datasets.map(solver.solve)
         else:
             solve, room = _by_number(solver, datasets), solver.unsolved((datasets.count,), datasets.n)

@@ -12,6 +12,7 @@ from jax import lax
 
 from jaxfit.contract import RETRY, Estimate, Fields, Grouping, Stage
 from jaxfit.layout.grouping import Bucket, buckets, group_sizes, rows_by_group
+from jaxfit.layout.kernels.batch import map_each
 from jaxfit.layout.kernels.groups import finish_groups, frames_from, scatter_sums
 from jaxfit.layout.traced.batch import Batch
 from jaxfit.layout.traced.executor import Executor, Revision, all_again
@@ -92,9 +93,9 @@ class _DenseGroups:
         points["y"] = jnp.where(rows >= 0, points["y"], np.nan)
         return points
 
-    def map(self, function: Callable[..., Estimate], *others: Estimate) -> Estimate:
+    def map(self, function: Callable[..., Estimate], *others: Estimate, size: int | None = None) -> Estimate:
         numbers = jnp.arange(self.count, dtype=np.int32)
-        return jax.vmap(lambda number, *rest: function(self._read(number), *rest))(numbers, *others)
+        return map_each(lambda number, *rest: function(self._read(number), *rest), numbers, *others, size=size)
 
 
 def solve_groups(executor: Executor, groups: Groups) -> Estimate:

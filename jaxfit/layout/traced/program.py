@@ -33,17 +33,18 @@ class Program(NamedTuple):
     placement: Placement | None
     is_split: bool
     """The compiler will spread the data over devices in its own way. Reading datasets by number would gather them."""
-    may_be_split: bool
-    """It could, as `jit(in_shardings=...)` does not show in a trace."""
 
 
 def solve_traced(data: Data, method: Method, key: Array, grouping: Grouping | None, window: int | None) -> Estimate:
-    placement, plan = placement_of(data), TracedPlan(_device_of(data.fields["y"]), data.dtype, data.form.terms)
+    placement = placement_of(data)
     tracers = [values for values in data.fields.values() if isinstance(values, jax.core.Tracer)]
     in_mesh = any(jax.typeof(values).sharding.mesh.size > 1 for values in tracers)
     is_split = in_mesh if placement is None else not placement.is_batch_only
+    # `jit(in_shardings=...)` does not show in a trace. Groups and windows could not do without their blocks.
     may_be_split = placement is None and bool(tracers) and jax.device_count() > 1
-    program = Program(data.form, plan, window, placement, is_split, may_be_split)
+    in_blocks = not may_be_split or grouping is not None or window is not None
+    plan = TracedPlan(_device_of(data.fields["y"]), data.dtype, data.form.terms, in_blocks)
+    program = Program(data.form, plan, window, placement, is_split)
     members = grouping and Membership.of(grouping, plan.sorts_on_host, None if window else method.tolerates_padding)
     return call_traceable(_fit, (program,), (method, key, data.fields, members))
 
@@ -72,7 +73,7 @@ def _fit_here(program: Program, method: Method, key: Array, fields: Fields, memb
         return _fit_windows(executor, fields, batch, members, program.window)
     series = Batch.of(fields, batch)
     if members is None:
-        estimates = with_derivatives(partial(Executor.dense, at_once=program.may_be_split), executor, series)
+        estimates = with_derivatives(Executor.dense, executor, series)
     else:
         estimates = with_derivatives(solve_groups, executor, Groups(series, members))
     return estimates.map(lambda values: values.reshape(batch + values.shape[1:]))
@@ -84,10 +85,7 @@ def _fit_windows(
     n, order = fields["y"].shape[-1], None if members is None else members.order()
     places = jnp.arange(n) if members is None else places_in_group(members.codes[order], members.sizes)
     complete = jnp.tile(places >= window - 1, math.prod(batch))
-    at_once = executor.plan.block(executor.stages(window)[-1], len(complete), window)
-    estimates = with_derivatives(
-        solve_windows, executor, Windows(joined(fields, batch, order), complete, window, at_once)
-    )
+    estimates = with_derivatives(solve_windows, executor, Windows(joined(fields, batch, order), complete, window))
     estimates = estimates.map(lambda values: values.reshape(*batch, n, *values.shape[1:]))
     if order is None:
         return estimates

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxfit.contract import Estimate, Fields, Stage
-from jaxfit.layout.kernels.batch import in_blocks
+from jaxfit.layout.kernels.batch import in_blocks, map_each
 from jaxfit.layout.kernels.solver import Solver
 from jaxfit.layout.kernels.windows import scan_windows
 from jaxfit.layout.traced.executor import Executor, Revision, all_again
@@ -25,8 +25,6 @@ class Windows:
     series: Fields
     complete: Array
     n: int = field(metadata={"static": True})
-    at_once: int = field(metadata={"static": True})
-    """Windows overlap, so all of them together would take many times the memory of the series."""
 
     @property
     def count(self) -> int:
@@ -41,14 +39,9 @@ class Windows:
         points["y"] = jnp.where(self.complete[number], points["y"], np.nan)
         return points
 
-    def map(self, function: Callable[..., Estimate], *others: Estimate) -> Estimate:
-        def of_one(number: Array, *rest: Estimate) -> Estimate:
-            return function(self._read(number), *rest)
-
+    def map(self, function: Callable[..., Estimate], *others: Estimate, size: int | None = None) -> Estimate:
         numbers = jnp.arange(self.count, dtype=np.int32)
-        if self.count <= self.at_once:
-            return jax.vmap(of_one)(numbers, *others)
-        return lax.map(lambda one: of_one(*one), (numbers, *others), batch_size=self.at_once)
+        return map_each(lambda number, *rest: function(self._read(number), *rest), numbers, *others, size=size)
 
     def revised(self, revise: Revision, estimates: Estimate) -> Estimate:
         return revise(self, estimates)
