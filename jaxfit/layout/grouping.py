@@ -1,8 +1,6 @@
 """Which rows make up each group and each window, for NumPy and JAX arrays alike."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -33,31 +31,27 @@ def rows_by_group(codes: Array) -> Array:
     return keys & ((1 << bits) - 1)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Bucket:
-    """Groups of similar size, which are solved as one dense batch."""
+class Bucket(NamedTuple):
+    """The groups of `shortest` to `length` rows, which are solved as one dense batch."""
 
-    groups: Array
-    starts: Array
-    """Of each among the ordered rows."""
-    sizes: Array
-    length: int = field(metadata={"static": True})
+    shortest: int
+    length: int
+    size: int
 
-    def rows(self, order: Array) -> Array:
-        """(groups, length) row numbers, with -1 for padding."""
-        xp = namespace(order, self.starts)
-        places = xp.arange(self.length, dtype=self.starts.dtype)
-        rows = xp.take(order, self.starts[:, None] + places, mode="clip")
-        return xp.where(places < self.sizes[:, None], rows, -1)
+    def members(self, order: Array, sizes: Array) -> tuple[Array, Array]:
+        """Their numbers, and (groups, length) of their rows with -1 for padding. `order` is the rows by group."""
+        xp, belongs = namespace(order, sizes), (sizes >= self.shortest) & (sizes <= self.length)
+        groups = np.flatnonzero(belongs) if xp is np else jnp.flatnonzero(belongs, size=self.size)
+        starts, places = (xp.cumsum(sizes) - sizes)[groups, None], xp.arange(self.length, dtype=sizes.dtype)
+        return groups, xp.where(places < sizes[groups, None], xp.take(order, starts + places, mode="clip"), -1)
 
 
-def buckets(groups: np.ndarray, sizes: np.ndarray, pads: bool) -> Iterator[Bucket]:
-    """For these groups, whose rows follow one another in order. The longest come first."""
-    starts, classes = np.cumsum(sizes) - sizes, size_classes(sizes, pads)
-    for size_class in np.flatnonzero(np.bincount(classes))[::-1]:
-        members = np.flatnonzero(classes == size_class)
-        yield Bucket(groups[members], starts[members], sizes[members], int(sizes[members].max()))
+def buckets(sizes: np.ndarray, pads: bool) -> tuple[Bucket, ...]:
+    """For groups of these sizes. The longest come first."""
+    counts = np.bincount(sizes)
+    distinct = np.flatnonzero(counts)
+    classes = np.split(distinct, np.flatnonzero(np.diff(size_classes(distinct, pads))) + 1)
+    return tuple(Bucket(int(own[0]), int(own[-1]), int(counts[own].sum())) for own in reversed(classes))
 
 
 def places_in_group(ordered_codes: Array, sizes: Array) -> Array:

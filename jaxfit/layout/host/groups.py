@@ -47,9 +47,9 @@ def _in_buckets(job: Job, data: Data, grouping: Grouping, pending: Pending, into
     chosen = np.flatnonzero(wanted[codes])
     order, sizes = chosen[rows_by_group(codes[chosen])], np.bincount(codes[chosen], minlength=grouping.size)[groups]
     lead = (slice(None),) * len(data.batch)
-    for bucket in buckets(groups, sizes, job.method.tolerates_padding):
-        rows = bucket.rows(order)
-        real, batch = rows >= 0, (*data.batch, len(bucket.groups))
+    for bucket in buckets(sizes, job.method.tolerates_padding):
+        members, rows = bucket.members(order, sizes)
+        real, batch = rows >= 0, (*data.batch, bucket.size)
         fields = {name: values[(*lead, rows)] for name, values in host_fields(data).items()}
         y = fields["y"] = fields["y"].astype(storable(fields["y"], job.dtype), copy=False)
         np.copyto(y, gap(y.dtype), where=~real)
@@ -60,7 +60,7 @@ def _in_buckets(job: Job, data: Data, grouping: Grouping, pending: Pending, into
         part = results.estimates().map(lambda values, batch=batch: values.reshape(*batch, *values.shape[1:]))
         into = into or _room_like(part, data, grouping.size)
         for whole, values in zip(*(jax.tree.leaves(one._replace(per_point={})) for one in (into, part)), strict=True):
-            whole[(*lead, bucket.groups)] = values
+            whole[(*lead, groups[members])] = values
         for name, values in part.per_point.items():
             np.asarray(into.per_point[name])[(*lead, rows[real])] = values[(*lead, real)]
     assert into is not None

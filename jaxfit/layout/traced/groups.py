@@ -1,9 +1,8 @@
 """One traced fit per group: by scattering a method's sums where it has them, else as dense batches."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,21 +19,23 @@ from jaxfit.numerics.control import only_if, take
 from jaxfit.numerics.floats import Array
 
 
-class Membership(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Membership:
     """A grouping as a program takes it."""
 
     codes: Array
     sorted_rows: Array | None
     sizes: Array
-    buckets: list[Bucket]
+    buckets: tuple[Bucket, ...] = field(metadata={"static": True})
 
     @staticmethod
     def of(grouping: Grouping, sorts_on_host: bool, pads: bool | None) -> "Membership":
         """Where `pads` is None, no buckets are needed."""
         codes, sizes = grouping.codes, group_sizes(grouping)
         order = rows_by_group(codes) if sorts_on_host and isinstance(codes, np.ndarray) else None
-        parts = [] if pads is None else list(buckets(np.arange(grouping.size), sizes, pads))
-        return jax.tree.map(lambda v: v.astype(np.int32, copy=False), Membership(codes, order, sizes, parts))
+        members = Membership(codes, order, sizes, () if pads is None else buckets(sizes, pads))
+        return jax.tree.map(lambda numbers: numbers if numbers.dtype == np.int32 else numbers.astype(np.int32), members)
 
     def order(self) -> Array:
         """The rows by group."""
@@ -52,7 +53,7 @@ class Groups:
     def revised(self, revise: Revision, estimates: Estimate) -> Estimate:
         order = self.members.order()
         for bucket in self.members.buckets:
-            estimates = self._with_bucket(revise, estimates, bucket.groups, bucket.rows(order))
+            estimates = self._with_bucket(revise, estimates, *bucket.members(order, self.members.sizes))
         return estimates
 
     def _with_bucket(self, revise: Revision, estimates: Estimate, groups: Array, rows: Array) -> Estimate:
