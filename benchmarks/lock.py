@@ -10,15 +10,23 @@ import tempfile
 import time
 from pathlib import Path
 
-from rows import ROWS
+from rows import ROWS, fitted, gappy_cube, line
 from timing import machine, table_header, table_row
 
+import jaxfit as jf
+
 BATCHES = ["lines", "cube", "regressions", "descents", "ransacs", "ransacs-auto", "hubers", "theils", "yorks", "groups"]
+LARGER = {
+    "lines-10": ("10⁶ lines of 100 points", lambda: fitted(*line(100, 10**6))),
+    "cube-10": ("120 steps × 2 million pixels", lambda: fitted(*gappy_cube(2 * 10**6), axis=0)),
+    "ransacs-10": ("100,000 sets of 200", lambda: fitted(*line(200, 10**5, 0.4), jf.Ransac(3.0))),
+}
 SECONDS, SAMPLES_PER_SECOND = 6, 500
 
 
 def inside(name: str) -> None:
-    work = ROWS[name].build().ours
+    title, build = LARGER.get(name) or (ROWS[name].work, lambda: ROWS[name].build().ours)
+    work = build()
     work()
     with tempfile.TemporaryDirectory() as folder:
         record = Path(folder) / "samples"
@@ -30,7 +38,7 @@ def inside(name: str) -> None:
                 work()
             wall, processor = time.perf_counter() - wall, time.process_time() - processor
         held = sum(int(line.rsplit(" ", 1)[1]) for line in record.read_text().splitlines()) / SAMPLES_PER_SECOND
-    table_row(name, ROWS[name].work, f"{held / SECONDS * wall / processor:.1%}", f"{held / SECONDS:.1%}")
+    table_row(name, title, f"{held / SECONDS * wall / processor:.1%}", f"{held / SECONDS:.1%}")
 
 
 def main(names: list[str]) -> None:
@@ -38,7 +46,7 @@ def main(names: list[str]) -> None:
         return inside(names[1])
     print(machine(), end="\n\n")
     table_header("Row", "Work", "Of processor time", "Of elapsed time")
-    for name in names or BATCHES:
+    for name in names or [*BATCHES, *LARGER]:
         subprocess.run([sys.executable, __file__, "--inside", name], check=True)
 
 

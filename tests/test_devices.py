@@ -42,6 +42,13 @@ def test_one_dataset_sharded_on_its_points(rng, kind, method):
     assert largest_gather(program) < 1000
 
 
+def test_groups_sharded_on_their_points_are_not_gathered():
+    part, groups = sharded(np.zeros(80_000, np.float32), AxisType.Auto, "i"), np.arange(80_000) % 800
+    lowered = jax.jit(lambda x, y: jf.fit(x, y, groups=groups).slope).lower(part, part)
+    lines = lowered.compile({"xla_backend_optimization_level": 0}).as_text().splitlines()
+    assert not [line for line in lines if "f32[80000" in line and " all-gather(" in line]
+
+
 def test_a_batch_with_shared_x_stays_sharded_inside_jit(rng):
     x, y = np.arange(50.0), rng.normal(size=(50, 64, 3)).astype(np.float32)
     part = sharded(y, AxisType.Auto, None, "i")

@@ -152,7 +152,7 @@ class TestWhereHostArraysGo:
             ((10, 200), jf.Ransac(), "cpu"),
             ((10**5, 200), jf.Ransac(3.0), "gpu"),
             ((10**5, 200), jf.Huber(), "gpu"),
-            ((10**5, 100), SGD, "gpu"),
+            ((10**4, 100), SGD, "gpu"),
         ],
     )
     def test_only_heavy_work_is_sent(self, device_for, shape, method, platform):
@@ -296,6 +296,41 @@ class TestTracedLayouts:
         f = jax.jit(lambda x, y: jf.fit(x, y, groups=on_device, window=window), compiler_options=QUICKLY)(x, y)
         assert_array_equal(f.labels, [-3, 5, 10**6])
         assert_allclose(f.slope, jf.fit(x, y, groups=labels, window=window).slope, rtol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"window": 100}, {"groups": np.arange(40_000) % 400}])
+def test_large_fits_trace_inside_shard_map(monkeypatch, options):
+    plan_for(CPU, monkeypatch)
+    mesh, by_row = jax.sharding.Mesh(jax.devices("cpu")[:2], "d"), jax.sharding.PartitionSpec("d")
+    local = jax.shard_map(lambda x, y: jf.fit(x, y, **options).slope, mesh=mesh, in_specs=by_row, out_specs=by_row)
+    assert len(jax.eval_shape(local, *[jax.ShapeDtypeStruct((200, 40_000), np.float32)] * 2)) == 200
+
+
+@pytest.mark.parametrize(
+    ("features", "window", "method"), [(30, 250, jf.LeastSquares()), (2000, 50, jf.LeastSquares(1))]
+)
+def test_windows_of_many_features_fit_in_a_gpus_memory(gpu, features, window, method):
+    program = traced(lambda x, y: jf.fit(x, y, method, window=window).coef, (10**5, features), (10**5,))
+    sizes = [out.aval.size for equation in equations(program) for out in equation.outvars]
+    assert 4 * max(sizes) < GPU.memory / 16
+
+
+def test_labels_follow_the_data_to_its_devices(rng):
+    (x, y), labels = ordinary(rng, 4, 30), np.arange(30) % 3
+    rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices("cpu")[:2], "d"), jax.sharding.PartitionSpec("d"))
+    f = jf.fit(*jax.device_put((x, y), rows), groups=jax.device_put(labels, jax.devices("cpu")[5]))
+    assert_allclose(f.slope, jf.fit(x, y, groups=labels).slope, rtol=1e-5)
+
+
+def test_each_dataset_belongs_to_one_call():
+    stage = jf.LeastSquares().stages(LINE, 37)[0]
+    blocks = HostPlan(CPU, np.dtype("f8"), 1, True).in_place(stage, 70_001, 37, False, True)
+    assert_array_equal(np.r_[tuple(blocks.parts)], np.arange(70_001))
+
+
+def test_a_row_with_no_label_has_no_window():
+    f = jf.fit([1, 2, 3], [2, 4, 9], window=1, intercept=False, groups=[0, np.nan, 1])
+    assert_allclose(f.slope, [2, np.nan, 3])
 
 
 def test_an_option_that_xla_lacks_is_left_out(monkeypatch):

@@ -59,7 +59,7 @@ class Stage:
     """One attempt at a dataset. Stages are compared to find compiled code, so they hold no closures."""
 
     solve: Callable[[Any, Problem], Estimate]
-    cost: Cost = field(default=Cost(per_point=64), compare=False)
+    cost: Cost = field(compare=False)
     summary: Summary | None = None
     shortcut: bool = field(default=False, compare=False)
     """The next stage gives the same answers. This one spares most data the compiling of code that it never runs."""
@@ -67,6 +67,10 @@ class Stage:
     """If not, a large covariance takes no room."""
     needs_float64: bool = field(default=False, compare=False)
     """In float32, most ordinary data goes on to the next stage."""
+
+    @property
+    def is_additive(self) -> bool:
+        return self.summary is not None and self.summary.additive
 
     def __hash__(self) -> int:
         return hash(type(self.summary) if self.summary else self.solve)  # quick, as every call takes it

@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.numerics.floats import Array
+from jaxfit.numerics.floats import FLOAT64_PLATFORMS, Array
 
 FLOAT64 = np.dtype(np.float64)
-FLOAT64_PLATFORMS = ("cpu", "gpu")
 
 
 class Precision(NamedTuple):

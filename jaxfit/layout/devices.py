@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-WITH_FLOAT64 = ("cpu", "gpu")
-"""JAX's name for CUDA and ROCm is "gpu". TPUs lack float64, and a platform that is not known here may."""
+from jaxfit.numerics.floats import FLOAT64_PLATFORMS
+
 ASSUMED_MEMORY = 2**33
 """Bytes, for an accelerator that does not say."""
 
@@ -50,7 +50,7 @@ def device_for_host_arrays(dtype: np.dtype, is_heavy: Callable[[], bool]) -> Any
     device = default_device()
     if device.platform == "cpu":
         return device
-    is_able = dtype != np.float64 or device.platform in WITH_FLOAT64
+    is_able = dtype != np.float64 or device.platform in FLOAT64_PLATFORMS
     if is_able and (jax.default_device.value is not None or is_heavy()):
         return device
     try:

@@ -55,10 +55,10 @@ def buckets(sizes: np.ndarray, pads: bool) -> tuple[Bucket, ...]:
 
 
 def places_in_group(ordered_codes: Array, sizes: Array) -> Array:
-    """Each ordered row's place in its group; zero for rows of no group."""
+    """Each ordered row's place in its group; -1 for rows of no group."""
     xp = namespace(ordered_codes, sizes)
     starts = xp.concatenate([xp.cumsum(sizes) - sizes, xp.zeros(1, sizes.dtype)])
-    return xp.where(ordered_codes < 0, 0, xp.arange(len(ordered_codes)) - starts[ordered_codes])
+    return xp.where(ordered_codes < 0, -1, xp.arange(len(ordered_codes)) - starts[ordered_codes])
 
 
 def joined(fields: dict[str, Values], batch: tuple[int, ...], order: Array | None) -> dict[str, Values]:

@@ -1,4 +1,4 @@
-"""What to run and at which sizes, from the data's shape, the cost of a stage and the device. Nothing else picks a size.
+"""What to run and at which sizes, from the data's shape, the cost of a stage and the device.
 
 A CPU wants blocks that fit its cache. An accelerator wants as much at once as it can hold, and no loops: a turn of one
 takes 25 µs there, however little it does.
@@ -23,6 +23,8 @@ FOR_A_CPU, FOR_AN_ACCELERATOR = Tuning(), Tuning(unroll=10, fuses_sums=True)
 
 HEAVY_FLOATS, HEAVY_INTENSITY = 2**25, 15
 """An accelerator gains on this much work, with this many floats worked on for each one sent."""
+HEAVY_TURNS = 8
+"""A long loop counts this many times at most, as each turn must still fill the accelerator."""
 
 SCATTERED_ROWS, SCATTERED_TERMS = 2**15, 3
 """Scattering pays from this many rows on, and up to this many terms."""
@@ -34,8 +36,8 @@ SCATTER_BLOCK = 4096
 SMALLEST_CLASS = 8
 """Groups of up to this many rows share a batch."""
 
-SCAN_COST = 32
-"""A scan keeps the sums of every point, so it works on this many times the floats of a single sum."""
+SCAN_FLOATS, CAREFUL_SCAN = 32 / 9, 5
+"""A scan keeps these floats for each point and product of two columns; the most careful, so many times more."""
 SHORTEST_SCANNED = 5
 """A shorter window costs less to solve by itself."""
 
@@ -47,7 +49,7 @@ for each window."""
 def is_heavy(stage: Stage, form: Form, count: int, n: int) -> bool:
     """Whether host datasets finish sooner on an accelerator. Sending a float takes as long as a CPU's pass over it."""
     is_intense = stage.summary is None and stage.cost.per_point >= HEAVY_INTENSITY * (form.features + 1)
-    return is_intense and count * n * stage.cost.per_point >= HEAVY_FLOATS
+    return is_intense and count * n * stage.cost.per_point * min(stage.cost.turns, HEAVY_TURNS) >= HEAVY_FLOATS
 
 
 def padded(size: int, ratio: float) -> int:
@@ -74,10 +76,13 @@ def _evenly(size: int, count: int, grain: int = 1) -> list[slice]:
     return list(map(slice, ends, ends[1:]))
 
 
+def _in_steps(size: int, width: int) -> list[slice]:
+    return [slice(start, min(start + width, size)) for start in range(0, size, width)]
+
+
 def _overlapping(size: int, width: int) -> list[slice]:
     """Slices of one width that cover `size`. The last overlaps the one before."""
-    starts = (min(start, size - width) for start in range(0, size, width))
-    return [slice(start, start + width) for start in starts]
+    return [slice(part.stop - width, part.stop) for part in _in_steps(size, width)]
 
 
 def size_classes(sizes: np.ndarray, pads: bool) -> np.ndarray:
@@ -123,7 +128,7 @@ class Plan:
 
     def scatters(self, stages: tuple[Stage, ...], n: int, largest: Callable[[], int]) -> list[Stage]:
         """The stages to scatter for groups: first about one frame for all, then about each group's own."""
-        additive = [stage for stage in stages if stage.summary and stage.summary.additive]
+        additive = [stage for stage in stages if stage.is_additive]
         if not additive or n < SCATTERED_ROWS or self.terms > SCATTERED_TERMS:
             return []
         if self.dtype != np.float64 and largest() > ADDED_IN_FLOAT32:
@@ -143,6 +148,10 @@ class Plan:
 
     def scans(self, stages: tuple[Stage, ...], n: int, window: int) -> bool:
         return all(stage.summary for stage in stages) and window >= SHORTEST_SCANNED and n >= 2 * window
+
+    def _scanned_at_once(self, stage: Stage) -> int:
+        """Points. The columns are the terms, the constant and y."""
+        return max(int(self.floats(stage.cost) / SCAN_FLOATS / (self.terms + 2) ** 2), 1)
 
     def _scan(self, blocks: int, length: int) -> Scan:
         if not self.device.is_cpu:
@@ -165,7 +174,7 @@ class TracedPlan(Plan):
     """For one program, whose shapes are those of the data."""
 
     in_blocks: bool = True
-    """False if the batch may be spread over devices, since a loop over its blocks would gather it."""
+    """False if the data may be spread over devices, since each turn of a loop over its blocks would gather it."""
 
     def stages(self, method: Method, form: Form, n: int) -> tuple[Stage, ...]:
         """Every stage is compiled here, so a shortcut would save nothing."""
@@ -185,13 +194,23 @@ class TracedPlan(Plan):
         fewest = (RETRIED_ON_A_CPU if self.device.is_cpu else RETRIED_ON_AN_ACCELERATOR) // n
         return min(self.block(stage, count, n), max(_pieces_in(count, RETRY_TURNS), fewest))
 
+    def scatter_block(self, n: int) -> int:
+        return super().scatter_block(n) if self.in_blocks else n
+
+    def rescans(self, stages: tuple[Stage, ...], window: int) -> list[Stage]:
+        """The later stages that are worth their compiling and their memory as scans."""
+        if window <= POINTS_PER_WINDOW_RETRIED:
+            return []
+        return [stage for stage in stages[1:] if stage.is_additive or self.terms <= SCATTERED_TERMS]
+
     def scans(self, stages: tuple[Stage, ...], n: int, window: int) -> bool:
         return super().scans(stages, n, window) and n * window >= FEWEST_SCANNED_IN_A_TRACE
 
     def scan(self, stages: tuple[Stage, ...], n: int, window: int) -> Scan:
-        stage = stages[0] if self.device.is_cpu else stages[-1]  # all must fit in memory, but only the first in cache
-        most = max(self.points(stage, window) // SCAN_COST // window, 1)
+        """All stages must fit in memory, but only the first in a cache."""
+        at_once = self._scanned_at_once(stages[0]) // (1 if self.device.is_cpu else CAREFUL_SCAN)
         blocks = _pieces_in(n, window)
+        most = max(at_once // window, 1) if self.in_blocks else blocks
         return self._scan(_pieces_in(blocks, _pieces_in(blocks, most)), window)
 
 
@@ -203,7 +222,7 @@ SENT_AT_ONCE = 2**22
 """Points, to an accelerator."""
 CPU_SECOND, ACCELERATOR_SECOND = 2**36, 2**42
 """Floats times turns in about a second. A call cannot be interrupted, so it gets no more."""
-BLOCKS_PER_CALL, COPIED_PER_CALL, FITS_PER_CALL = 16, 2**19, 2**16
+BLOCKS_PER_CALL, COPIED_PER_CALL, FITS_PER_CALL = 16, 2**19, 2**17
 """A call holds the interpreter's lock for 0.4 ms, so it takes several blocks, of up to these points and datasets."""
 FEW_BLOCKS = 4
 """So few get a call each."""
@@ -325,8 +344,7 @@ class HostPlan(Plan):
 
     def reads_in_place(self, stage: Stage, count: int, n: int) -> bool:
         """A pass of sums on a CPU is bound by memory. An accelerator gets a copy in any case."""
-        is_additive = stage.summary is not None and stage.summary.additive
-        return is_additive and self.device.is_cpu and count > 1 and count * n * self.terms >= IN_PLACE_POINTS
+        return stage.is_additive and self.device.is_cpu and count > 1 and count * n * self.terms >= IN_PLACE_POINTS
 
     def reads_as_stack(self, count: int, n: int) -> bool:
         """For datasets that lie side by side in memory."""
@@ -350,7 +368,7 @@ class HostPlan(Plan):
         calls = self._calls(_pieces_in(count, most * most_blocks), count * n * self.terms // SHARED_POINTS)
         per_call = _pieces_in(count, calls * most)
         capacity = padded(_pieces_in(count, calls * per_call), ratio)
-        return Blocks(_overlapping(count, per_call * capacity), capacity, length, per_call)
+        return Blocks(_in_steps(count, per_call * capacity), capacity, length, per_call)
 
     def stack_span(self, size: int) -> int:
         """The length of the two spans that cover a stack between them, or zero if it is copied instead."""
@@ -363,11 +381,10 @@ class HostPlan(Plan):
         return Chunks(_evenly(n, calls, grain), capacity, grain)
 
     def long(self, stage: Stage, n: int, in_memory: bool) -> Chunks:
-        is_additive = stage.summary is not None and stage.summary.additive
         most = _power_of_two_in(self._read_at_once(stage, n, in_memory))
         share = _pieces_in(n, self._calls(1, n * stage.cost.per_point // SHARED_POINTS))
-        capacity = min(padded(max(share, most // 16), 1.5 if is_additive else 4), most)
-        return self._chunks(n, capacity, GRAIN if is_additive and self.terms == 1 else 1)
+        capacity = min(padded(max(share, most // 16), 1.5 if stage.is_additive else 4), most)
+        return self._chunks(n, capacity, GRAIN if stage.is_additive and self.terms == 1 else 1)
 
     def group_slots(self, groups: int) -> int:
         return padded(groups, 2 if groups <= GROUPS_FINISHED_AT_ONCE else 1.25)
@@ -381,7 +398,7 @@ class HostPlan(Plan):
         return _overlapping(slots, min(slots, GROUPS_FINISHED_AT_ONCE))
 
     def scan(self, stages: tuple[Stage, ...], n: int, window: int) -> Scan:
-        at_once = max(self.points(stages[0], window) // SCAN_COST, 1)
+        at_once = self._scanned_at_once(stages[0])
         length = padded(window, max(_step(n / at_once, BATCH_LADDER), 1.25))
         # An odd number, as rows a power of two apart would evict one another from the cache.
         return self._scan(min(at_once // length, padded(_pieces_in(n - window + 1, window), 4)) | 1, length)

@@ -66,7 +66,8 @@ class LeastSquares(Method):
 
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
         if wide.is_wide(form, n):
-            return Stage(wide.solve_by_cholesky, gives_errors=False), Stage(wide.solve_by_qr, gives_errors=False)
+            cost = Cost(per_point=wide.COPIES * form.features)
+            return tuple(Stage(solve, cost, gives_errors=False) for solve in (wide.solve_by_cholesky, wide.solve_by_qr))
         if form.terms > MOST_TERMS:
             raise ValueError(
                 f"LeastSquares takes up to {MOST_TERMS:,} features unless they outnumber the points, "

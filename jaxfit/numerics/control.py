@@ -70,6 +70,12 @@ def _unrolled(step: Callable[[Tree], Tree], state: Tree, times: int) -> Tree:
     return lax.fori_loop(0, times, lambda _, state: step(state), state, unroll=True)
 
 
+def varying_as(inputs: Any, constants: Tree) -> Tree:
+    """Inside `shard_map`, a loop's first state must be marked as differing between devices if its `inputs` do."""
+    marks = [jnp.zeros_like(leaf, bool, shape=()) for leaf in jax.tree.leaves(inputs)]
+    return choose(jnp.stack(marks).any(), constants, constants)
+
+
 def choose(condition: ArrayLike, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 

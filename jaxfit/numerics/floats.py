@@ -13,6 +13,9 @@ Array: TypeAlias = jax.Array | np.ndarray
 LEAST_SQUARE_64, LEAST_SQUARE_32 = 1e-270, 1e-34
 """A smaller sum of squares may have lost terms to underflow."""
 
+FLOAT64_PLATFORMS = ("cpu", "gpu")
+"""JAX's name for CUDA and ROCm is "gpu". TPUs lack float64, and a platform that is not known here may."""
+
 
 def namespace(*values: object) -> Any:
     """`jax.numpy` if any value is a JAX array, else `numpy`."""

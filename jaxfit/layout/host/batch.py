@@ -78,7 +78,7 @@ def _attempt(
         parts, solve = _copied(job, stage, datasets, pending)
 
     def work(part: Selection) -> None:
-        results.write(part, solve(part), slice(size_of(part)))
+        results.write(part, *solve(part))
 
     for _ in job.each(work, parts, datasets.n * (datasets.count if pending is None else len(pending))):
         release(datasets.own)
@@ -90,7 +90,13 @@ def _in_place(job: Job, stage: Stage, datasets: Datasets) -> tuple[list, Callabl
     as_read = (values.swapaxes(0, 1) if stacked else values for values in datasets.own.values())
     in_memory = not datasets.ragged and are_in_memory(as_read, job.dtype)
     blocks = job.plan.in_place(stage, datasets.count, datasets.n, stacked, in_memory)
-    return blocks.parts, (stack if stacked else rows).reader(job, stage, datasets, blocks)
+    read = (stack if stacked else rows).reader(job, stage, datasets, blocks)
+
+    def solve(part: slice) -> tuple[Packed, slice]:
+        """A short last piece reaches back over datasets that are not its own."""
+        return read(slice(part.stop - blocks.room, part.stop)), slice(-size_of(part), None)
+
+    return blocks.parts, solve
 
 
 def _copied(job: Job, stage: Stage, datasets: Datasets, pending: Pending) -> tuple[list, Callable]:
@@ -98,11 +104,12 @@ def _copied(job: Job, stage: Stage, datasets: Datasets, pending: Pending) -> tup
     count = datasets.count if pending is None else len(pending)
     blocks = job.plan.copied(stage, count, datasets.n, is_retry=pending is not None)
 
-    def solve(part: Selection) -> Packed:
+    def solve(part: Selection) -> tuple[Packed, slice]:
         used = -(-size_of(part) // blocks.capacity)
         own = datasets.load(part, blocks.room, used * blocks.capacity, blocks.length)
         shared = load_dataset(datasets.shared, blocks.length, job.dtype)
-        return job.call(_solve_blocks, stage, (blocks.capacity,), own, shared, np.array(used, np.int32))
+        packed = job.call(_solve_blocks, stage, (blocks.capacity,), own, shared, np.array(used, np.int32))
+        return packed, slice(size_of(part))
 
     return blocks.parts if pending is None else [pending[part] for part in blocks.parts], solve
 

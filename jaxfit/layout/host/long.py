@@ -17,7 +17,7 @@ from jaxfit.layout.plan import SITE_LENGTH, SITES
 def solve_long(job: Job, stage: Stage, stages: tuple[Stage, ...], fields: HostFields) -> Packed:
     """If the next stage costs little more, this one gives up as soon as a sample proves too hard for it."""
     following = stages[stages.index(stage) + 1 :]
-    next_is_cheap = bool(following and following[0].summary and following[0].summary.additive)
+    next_is_cheap = bool(following and following[0].is_additive)
     frame, trial = survey(job, stage, fields, next_is_cheap)
     if trial is not None and trial.table[0, 0] == RETRY:
         return trial

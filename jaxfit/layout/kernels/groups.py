@@ -13,7 +13,7 @@ from jax import lax
 
 from jaxfit.contract import Estimate, Fields, Refinement
 from jaxfit.layout.kernels.solver import Solver
-from jaxfit.numerics.control import take
+from jaxfit.numerics.control import take, varying_as
 from jaxfit.numerics.floats import Array
 
 
@@ -44,6 +44,7 @@ def scatter_sums(
         return table.at[groups].add(rows, mode="drop", wrap_negative_indices=False)
 
     table = jnp.zeros((slots, jax.eval_shape(lambda: rows_of(0))[1].shape[1]), solver.dtype)
+    table = varying_as((read(0), frames), table)
     return add_block(0, table) if blocks is None else lax.fori_loop(blocks[0], blocks[1], add_block, table)
 
 

@@ -12,7 +12,7 @@ from jaxfit.contract import RETRY, Estimate, Fields, Form, Method, Stage
 from jaxfit.layout.kernels.batch import in_blocks
 from jaxfit.layout.kernels.solver import Solver
 from jaxfit.layout.plan import TracedPlan
-from jaxfit.numerics.control import only_if
+from jaxfit.numerics.control import only_if, varying_as
 from jaxfit.numerics.floats import Array
 
 
@@ -53,6 +53,10 @@ class Executor(NamedTuple):
     def solver(self, stage: Stage) -> Solver:
         return Solver(self.form, stage, self.plan.dtype, self.method, self.key)
 
+    def room(self, stage: Stage, datasets: Datasets) -> Estimate:
+        """For a loop to fill."""
+        return varying_as((datasets, self.method), self.solver(stage).unsolved((datasets.count,), datasets.n))
+
     def dense(self, datasets: Datasets) -> Estimate:
         """Each dataset by itself."""
         first, *later = self.stages(datasets.n)
@@ -60,7 +64,7 @@ class Executor(NamedTuple):
         if size == datasets.count:
             estimates = datasets.map(solver.solve)
         else:
-            solve, room = _by_number(solver, datasets), solver.unsolved((datasets.count,), datasets.n)
+            solve, room = _by_number(solver, datasets), self.room(first, datasets)
             estimates = in_blocks(lambda start: solve(start + jnp.arange(size, dtype=np.int32)), room, size)
         for stage in later:
             estimates = self.retry(stage, datasets, estimates)

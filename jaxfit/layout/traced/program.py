@@ -18,7 +18,7 @@ from jaxfit.layout.traced.batch import Batch
 from jaxfit.layout.traced.derivatives import with_derivatives
 from jaxfit.layout.traced.executor import Executor
 from jaxfit.layout.traced.groups import Groups, Membership, solve_groups
-from jaxfit.layout.traced.sharding import Placement, placed, placement_of
+from jaxfit.layout.traced.sharding import Placement, beside, placed, placement_of
 from jaxfit.layout.traced.windows import Windows, solve_windows
 from jaxfit.numerics.floats import Array
 from jaxfit.numerics.tuning import tuned
@@ -42,9 +42,11 @@ def solve_traced(data: Data, method: Method, key: Array, grouping: Grouping | No
     is_split = in_mesh if placement is None else not placement.is_batch_only
     # `jit(in_shardings=...)` does not show in a trace. Groups and windows could not do without their blocks.
     may_be_split = placement is None and bool(tracers) and jax.device_count() > 1
-    in_blocks = not may_be_split or grouping is not None or window is not None
+    in_blocks = not is_split and (not may_be_split or grouping is not None or window is not None)
     plan = TracedPlan(_device_of(data.fields["y"]), data.dtype, data.form.terms, in_blocks)
     program = Program(data.form, plan, window, placement, is_split)
+    if grouping is not None and not tracers:
+        grouping = grouping._replace(codes=beside(data.fields, grouping.codes))
     members = grouping and Membership.of(grouping, plan.sorts_on_host, None if window else method.tolerates_padding)
     return call_traceable(_fit, (program,), (method, key, data.fields, members))
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import jax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from jaxfit.contract import Data, Estimate
+from jaxfit.contract import Data, Estimate, Fields
+from jaxfit.numerics.floats import Array
 
 
 class Placement(NamedTuple):
@@ -30,6 +31,17 @@ def placement_of(data: Data) -> Placement | None:
                 return Placement(sharding.mesh, axes[:rank], False)
             found = found or Placement(sharding.mesh, axes[:rank], True)
     return found
+
+
+def beside(fields: Fields, codes: Array) -> Array:
+    """Codes of groups that are on a device, moved to every one that the fields are bound to."""
+    bound = [values.sharding for values in fields.values() if isinstance(values, jax.Array) and values.committed]
+    if not bound or not isinstance(codes, jax.Array):
+        return codes
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(
+            codes, bound[0].update(spec=PartitionSpec()) if isinstance(bound[0], NamedSharding) else bound[0]
+        )
 
 
 def placed(solve: Callable[..., Estimate], placement: Placement | None, *arguments: Any) -> Estimate:

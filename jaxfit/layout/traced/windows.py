@@ -68,12 +68,11 @@ def solve_windows(executor: Executor, windows: Windows) -> Estimate:
         points: Fields = {name: lax.dynamic_slice_in_dim(v, start, step + window) for name, v in series.items()}
         complete = lax.dynamic_slice_in_dim(windows.complete, start, step)
         estimates, most = scanned(stages[0], complete, points), plan.most_windows_alone(step, window)
-        for stage in stages[1:]:
+        for stage in plan.rescans(stages, window):
             estimates = all_again(most, partial(scanned, stage, complete), points, estimates)
         return estimates
 
-    room = executor.solver(stages[0]).unsolved((windows.count,), window)
-    return executor.last_resort(windows, in_blocks(solve_from, room, step))
+    return executor.last_resort(windows, in_blocks(solve_from, executor.room(stages[0], windows), step))
 
 
 def _struck_out(solver: Solver, window: int, complete: Array, estimates: Estimate) -> Estimate:

@@ -23,6 +23,9 @@ NARROW = 64
 MARGIN = 100
 """A correction only estimates the error, so it must be this far under the limit."""
 
+COPIES = 6
+"""Of x, as it is scaled, centred, weighted and factored."""
+
 
 def is_wide(form: Form, n: int) -> bool:
     return form.features > max(n, NARROW)
