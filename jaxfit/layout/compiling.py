@@ -1,10 +1,12 @@
 """A bounded cache of compiled kernels. Each holds memory maps, so an unbounded one would exhaust them."""
 
 import contextlib
+import functools
+import itertools
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from concurrent import futures
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -37,9 +39,19 @@ ONE_CORE = {
 }
 """XLA's own threads only get in the way of small work, and of chunks that already fill the cores."""
 
-_kernels: OrderedDict[Hashable, Callable] = OrderedDict()
+
+@dataclass(slots=True)
+class _Entry:
+    kernel: Callable
+    last_use: int
+
+
+_kernels: dict[Hashable, _Entry] = {}
+_clock = itertools.count()
 _refused_options: set[str] = set()
 _lock = threading.RLock()
+_config: Any = jax.config
+_AS_IT_IS = contextlib.nullcontext()
 _flatten = jax.tree_util.default_registry.flatten
 
 
@@ -59,15 +71,15 @@ def _outside_any_mesh(build: Callable[[], Callable]) -> Callable:
 
 
 def _cached(signature: Hashable, build: Callable[[], Callable]) -> Callable:
-    with _lock:
-        kernel = _kernels.get(signature)
-        if kernel is None:
-            kernel = _kernels[signature] = build()
+    """Hashing a signature is a tenth of a small fit's own work, so a hit does it once, and takes no lock."""
+    entry = _kernels.get(signature)
+    if entry is None:
+        with _lock:
+            entry = _kernels.get(signature) or _kernels.setdefault(signature, _Entry(build(), next(_clock)))
             if len(_kernels) > MOST_KERNELS:
-                _kernels.popitem(last=False)
-        else:
-            _kernels.move_to_end(signature)
-        return kernel
+                del _kernels[min(_kernels.items(), key=lambda item: item[1].last_use)[0]]
+    entry.last_use = next(_clock)
+    return entry.kernel
 
 
 def _fresh_jit(function: Callable, static: tuple, tree: Any) -> jax.stages.Wrapped:
@@ -104,7 +116,14 @@ def _compiles(lowered: jax.stages.Lowered, options: dict[str, Any]) -> bool:
 
 
 def call_compiled(
-    function: Callable, static: tuple, arguments: tuple, device: Any, dtype: np.dtype, tuning: Tuning, all_cores: bool
+    function: Callable,
+    static: tuple,
+    arguments: tuple,
+    device: Any,
+    dtype: np.dtype,
+    tuning: Tuning,
+    all_cores: bool,
+    is_brief: bool,
 ) -> Any:
     """`function(*static, *arguments)` from host arrays to host arrays. It runs at once, even inside a trace.
 
@@ -115,29 +134,44 @@ def call_compiled(
     wide = dtype.itemsize == 8
 
     def build() -> Callable:
-        place = jax.sharding.NamedSharding(jax.sharding.Mesh([device], "device"), jax.sharding.PartitionSpec())
-        shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=place) for leaf in leaves]
-        with (
-            jax.enable_x64(wide),
-            jax.disable_jit(False),
-            jax.debug_nans(False),
-            jax.debug_infs(False),
-            jax.default_device(device),  # or a constant could reserve an accelerator's memory
-            tuned(tuning),
-        ):
-            lowered = _fresh_jit(function, static, tree).lower(*shapes)
-        if device.platform != "cpu":
-            return lowered.compile()
-        kernel = _compiled(lowered, CPU_OPTIONS if all_cores else CPU_OPTIONS | ONE_CORE, place)
-        if (needs := kernel.memory_analysis()) is not None:
-            memory.require(needs.temp_size_in_bytes + needs.output_size_in_bytes, memory.ONE_DATASET)
-        return kernel
+        with jax.enable_x64(wide), tuned(tuning):
+            return _host_kernel(function, static, tree, leaves, device, all_cores)
 
     signature = function, static, tree, device, wide, tuning, all_cores, *[(leaf.shape, leaf.dtype) for leaf in leaves]
-    with jax.enable_x64(wide), jax.disable_jit(False):
-        results, tree = _flatten(_cached(signature, lambda: _outside_any_mesh(build))(*leaves))
-    results[0].block_until_ready()  # unlike the conversion, the wait can be interrupted
-    return tree.unflatten([np.asarray(result) for result in results])
+    kernel = _cached(signature, lambda: _outside_any_mesh(build))
+    with jax.enable_x64(wide), jax.disable_jit(False) if _config.jax_disable_jit else _AS_IT_IS:
+        return kernel(leaves, is_brief)
+
+
+def _host_kernel(function: Callable, static: tuple, tree: Any, leaves: list, device: Any, all_cores: bool) -> Callable:
+    place = jax.sharding.NamedSharding(jax.sharding.Mesh([device], "device"), jax.sharding.PartitionSpec())
+    shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=place) for leaf in leaves]
+    result_trees = []
+
+    @functools.wraps(function)
+    def flat(*arguments: Any) -> list:
+        """So that the results are put together once, from host arrays."""
+        results, result_tree = _flatten(function(*arguments))
+        result_trees.append(result_tree)
+        return results
+
+    # With another default device, a constant could reserve an accelerator's memory.
+    with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False), jax.default_device(device):
+        lowered = _fresh_jit(flat, static, tree).lower(*shapes)
+    if device.platform != "cpu":
+        compiled = lowered.compile()
+    else:
+        compiled = _compiled(lowered, CPU_OPTIONS if all_cores else CPU_OPTIONS | ONE_CORE, place)
+        if (needs := compiled.memory_analysis()) is not None:
+            memory.require(needs.temp_size_in_bytes + needs.output_size_in_bytes, memory.ONE_DATASET)
+    return functools.partial(_run, compiled, result_trees[0])
+
+
+def _run(compiled: Callable, result_tree: Any, leaves: list, is_brief: bool) -> Any:
+    results = compiled(*leaves)
+    if not is_brief:
+        results[0].block_until_ready()  # unlike the conversion, the wait can be interrupted
+    return result_tree.unflatten(map(np.asarray, results))
 
 
 def call_traceable(function: Callable, static: tuple, arguments: tuple) -> Any:

@@ -28,8 +28,9 @@ def require(size: int, purpose: str, remedy: str = "Fit fewer points or features
 
 def require_room_for_results(data: Data, method: Method, count: int, n: int) -> None:
     """For `count` fits of about n points."""
-    terms, outputs = data.form.terms, method.outputs(data.form)
-    parts = {name: output.bytes(n, data.dtype) for name, output in outputs.items()}
+    terms, parts = data.form.terms, {}
+    for name, output in method.outputs(data.form).items():
+        parts[name] = output.bytes(n, data.dtype)
     if count * (sum(parts.values()) + _curve_bytes(terms, terms, data.dtype)) <= SURELY_FITS or not _stay_here(data):
         return
     has_errors = method.stages(data.form, n)[0].gives_errors

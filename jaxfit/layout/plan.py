@@ -224,6 +224,8 @@ CPU_SECOND, ACCELERATOR_SECOND = 2**36, 2**42
 """Floats times turns in about a second. A call cannot be interrupted, so it gets no more."""
 BLOCKS_PER_CALL, COPIED_PER_CALL, FITS_PER_CALL = 16, 2**19, 2**17
 """A call holds the interpreter's lock for 0.4 ms, so it takes several blocks, of up to these points and datasets."""
+BRIEF_TERMS = 30
+"""A call that sums no more ends before anyone would interrupt it."""
 FEW_BLOCKS = 4
 """So few get a call each."""
 SHARED_POINTS = 2**19

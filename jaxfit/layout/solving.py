@@ -57,9 +57,11 @@ def _solve_on_host(job: Job, data: Data, grouping: Grouping | None, window: int 
     if job.method.calls_python:
         with jax.enable_x64(data.dtype.itemsize == 8), jax.default_device(job.device):
             job.method = _with_functions_traced(job.method, data, grouping, window)
-        if tracers := [leaf for leaf in jax.tree.leaves(job.method) if isinstance(leaf, jax.core.Tracer)]:
+        arrays = [leaf for leaf in jax.tree.leaves(job.method) if isinstance(leaf, jax.Array)]
+        if tracers := [array for array in arrays if isinstance(array, jax.core.Tracer)]:
             raise HiddenTracers(tracers)
-        job.method = jax.tree.map(partial(_moved, job.device), job.method)
+        if any(array.devices() != {job.device} for array in arrays):
+            job.method = jax.tree.map(partial(_moved, job.device), job.method)
     if grouping is not None:
         grouping = grouping._replace(codes=np.asarray(grouping.codes))
     if window is not None:
@@ -71,7 +73,7 @@ def _solve_on_host(job: Job, data: Data, grouping: Grouping | None, window: int 
 
 def _moved(device: Any, array: Any) -> Any:
     """An array that a user's function closes over may lie elsewhere."""
-    if not isinstance(array, jax.Array) or array.devices() == {device}:
+    if not isinstance(array, jax.Array):
         return array
     with jax.ensure_compile_time_eval():
         return jax.device_put(array, device)

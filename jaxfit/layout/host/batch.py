@@ -1,8 +1,6 @@
 """One host dataset, or a batch of them, a stage at a time."""
 
-import math
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -22,19 +20,16 @@ from jaxfit.numerics.floats import Array
 
 def solve_single(job: Job, fields: HostFields) -> Estimate:
     n = len(fields["y"])
-    results, stages = Results(1, n), job.stages(n)
-
-    def attempt(stage: Stage, _: Pending) -> None:
+    results = Results(1, n)
+    for stage, _ in escalate(job.stages(n), results):
         if job.plan.is_long(stage, n, 1):
-            results.packed = solve_long(job, stage, stages, fields)
-            return
+            results.packed = solve_long(job, stage, fields)
+            continue
         length = job.plan.single_length(stage, n)
         job.progress.expect(n)
         padded = load_dataset(fields, length, job.dtype)
         results.packed = job.call(_solve_one, stage, (), padded, all_cores=job.plan.single_uses_all_cores(length))
         job.progress.advance(n)
-
-    escalate((partial(attempt, stage) for stage in stages), results)
     return results.estimates(0)
 
 
@@ -50,27 +45,26 @@ def solve_batch(job: Job, data: Data) -> Estimate:
         order.sort(key=lambda axis: -abs(host_fields(data)["y"].strides[axis]))
         fields = {name: v.transpose(*order, *range(rank, v.ndim)) for name, v in data.fields.items()}
         data = data._replace(fields=fields, batch=tuple(data.batch[axis] for axis in order))
-    results = Results(math.prod(data.batch), data.n)
-    escalate(dense_attempts(job, Datasets(data), results), results)
+    estimates = solve_dense(job, Datasets(data))
     if rank == 1:
-        return results.estimates()
+        return estimates
     back = np.argsort(order).tolist()
-    shaped = results.estimates().map(lambda values: values.reshape(data.batch + values.shape[1:]))
+    shaped = estimates.map(lambda values: values.reshape(data.batch + values.shape[1:]))
     return shaped.map(lambda values: values.transpose(*back, *range(rank, values.ndim)))
 
 
-def dense_attempts(job: Job, datasets: Datasets, results: Results) -> Iterator[Callable[[Pending], None]]:
-    """One for each stage, which solves each dataset by itself."""
-    stages = job.stages(datasets.n)
-    return (partial(_attempt, job, stage, stages, datasets, results) for stage in stages)
+def solve_dense(job: Job, datasets: Datasets) -> Estimate:
+    results = Results(datasets.count, datasets.n)
+    for stage, pending in escalate(job.stages(datasets.n), results):
+        solve_each(job, stage, datasets, results, pending)
+    return results.estimates()
 
 
-def _attempt(
-    job: Job, stage: Stage, stages: tuple[Stage, ...], datasets: Datasets, results: Results, pending: Pending
-) -> None:
+def solve_each(job: Job, stage: Stage, datasets: Datasets, results: Results, pending: Pending) -> None:
+    """One stage for the pending datasets, each by itself."""
     if job.plan.is_long(stage, datasets.n, datasets.count):
         for row in range(datasets.count) if pending is None else pending:
-            results.write(slice(row, row + 1), solve_long(job, stage, stages, datasets[row]), slice(1))
+            results.write(slice(row, row + 1), solve_long(job, stage, datasets[row]), slice(1))
         return
     if pending is None and job.plan.reads_in_place(stage, datasets.count, datasets.n):
         parts, solve = _in_place(job, stage, datasets)

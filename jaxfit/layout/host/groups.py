@@ -1,7 +1,6 @@
 """One fit per group of host data: by scattering a method's sums where it has them, else as dense batches."""
 
 import functools
-import math
 from typing import Any
 
 import jax
@@ -9,7 +8,7 @@ import numpy as np
 
 from jaxfit.contract import Data, Estimate, Fields, Grouping, Stage
 from jaxfit.layout.grouping import buckets, group_sizes, rows_by_group
-from jaxfit.layout.host.batch import dense_attempts
+from jaxfit.layout.host.batch import solve_dense
 from jaxfit.layout.host.job import Job, Pending, escalate
 from jaxfit.layout.host.loading import Datasets, HostFields, gap, host_fields, load_dataset, storable
 from jaxfit.layout.host.long import survey
@@ -27,15 +26,11 @@ def solve_groups(job: Job, data: Data, grouping: Grouping) -> Estimate:
     if not scatters:
         return _in_buckets(job, data, grouping, None, None)
     results = Results(job.plan.group_slots(grouping.size), 0)
-
-    def in_buckets(pending: Pending) -> None:
-        _in_buckets(job, data, grouping, pending, results.estimates(slice(grouping.size)))
-
-    attempts = [
-        functools.partial(_scatter, job, stage, number > 0, host_fields(data), grouping, results)
-        for number, stage in enumerate(scatters)
-    ]
-    escalate([*attempts, in_buckets], results)
+    for (number, stage), pending in escalate(enumerate([*scatters, None]), results):
+        if stage is None:
+            _in_buckets(job, data, grouping, pending, results.estimates(slice(grouping.size)))
+        elif pending is None or len(pending) > job.plan.most_groups_alone(grouping.size):
+            _scatter(job, stage, number > 0, host_fields(data), grouping, results)
     return results.estimates(slice(grouping.size))
 
 
@@ -53,11 +48,8 @@ def _in_buckets(job: Job, data: Data, grouping: Grouping, pending: Pending, into
         fields = {name: values[(*lead, rows)] for name, values in host_fields(data).items()}
         y = fields["y"] = fields["y"].astype(storable(fields["y"], job.dtype), copy=False)
         np.copyto(y, gap(y.dtype), where=~real)
-        results = Results(math.prod(batch), bucket.length)
-        escalate(
-            dense_attempts(job, Datasets(Data({**fields}, batch, bucket.length, job.form, job.dtype)), results), results
-        )
-        part = results.estimates().map(lambda values, batch=batch: values.reshape(*batch, *values.shape[1:]))
+        part = solve_dense(job, Datasets(Data({**fields}, batch, bucket.length, job.form, job.dtype)))
+        part = part.map(lambda values, batch=batch: values.reshape(*batch, *values.shape[1:]))
         into = into or _room_like(part, data, grouping.size)
         for whole, values in zip(*(jax.tree.leaves(one._replace(per_point={})) for one in (into, part)), strict=True):
             whole[(*lead, groups[members])] = values
@@ -76,10 +68,8 @@ def _room_like(longest: Estimate, data: Data, groups: int) -> Estimate:
 
 
 def _scatter(
-    job: Job, stage: Stage, own_frames: bool, fields: HostFields, grouping: Grouping, results: Results, pending: Pending
+    job: Job, stage: Stage, own_frames: bool, fields: HostFields, grouping: Grouping, results: Results
 ) -> None:
-    if pending is not None and len(pending) <= job.plan.most_groups_alone(grouping.size):
-        return
     frames = job.call(frames_from, stage, (), results.estimates()) if own_frames else survey(job, stage, fields)[0]
     # As durations, the codes are passed as the integers they are.
     labelled = fields | {"group": np.asarray(grouping.codes, np.int64).view("m8[s]")}

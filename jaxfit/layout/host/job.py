@@ -24,11 +24,11 @@ Pending = np.ndarray | None
 """The places of the datasets that no stage has solved yet; None for all."""
 
 
-def escalate(attempts: Iterable[Callable[[Pending], None]], results: Results) -> None:
-    """Each attempt writes to `results`, and gets only the datasets that those before it handed on."""
+def escalate(attempts: Iterable[Task], results: Results) -> Iterator[tuple[Task, Pending]]:
+    """Each attempt with the datasets that those before it handed on, until `results` has none left."""
     pending = None
     for attempt in attempts:
-        attempt(pending)
+        yield attempt, pending
         pending = results.pending()
         if not len(pending):
             return
@@ -54,7 +54,10 @@ class Job:
     def call(self, kernel: Callable, stage: Stage, static: tuple, *arguments: Any, all_cores: bool = False) -> Any:
         """`kernel(solver, *static, *arguments)`, compiled, with its results on the host."""
         static, arguments = (kernel, self.form, stage, self.dtype, static), (self.method, self.key, *arguments)
-        return call_compiled(_with_solver, static, arguments, self.device, self.dtype, self.plan.tuning, all_cores)
+        is_brief = stage.summary is not None and self.form.design.terms <= plan.BRIEF_TERMS
+        return call_compiled(
+            _with_solver, static, arguments, self.device, self.dtype, self.plan.tuning, all_cores, is_brief
+        )
 
     def each(self, work: Callable[[Task], Result], tasks: Sequence[Task], points: int) -> Iterator[Result]:
         """The results of `work` in order, computed on all cores. Ctrl-C cancels the tasks not yet begun."""

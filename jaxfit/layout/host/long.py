@@ -14,8 +14,9 @@ from jaxfit.layout.kernels.solver import Solver
 from jaxfit.layout.plan import SITE_LENGTH, SITES
 
 
-def solve_long(job: Job, stage: Stage, stages: tuple[Stage, ...], fields: HostFields) -> Packed:
+def solve_long(job: Job, stage: Stage, fields: HostFields) -> Packed:
     """If the next stage costs little more, this one gives up as soon as a sample proves too hard for it."""
+    stages = job.stages(len(fields["y"]))
     following = stages[stages.index(stage) + 1 :]
     next_is_cheap = bool(following and following[0].is_additive)
     frame, trial = survey(job, stage, fields, next_is_cheap)

@@ -34,7 +34,7 @@ class Packing:
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Packed:
     """Estimates with their small arrays as the rows of one integer table, since each output costs microseconds."""
 

@@ -1,7 +1,6 @@
 """Rolling windows over host data: by scanning a method's sums where it has them, else as a batch of views."""
 
 import math
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from jaxfit.contract import Data, Estimate, Fields, Grouping, Stage
 from jaxfit.layout.grouping import group_sizes, joined, places_in_group, rows_by_group
-from jaxfit.layout.host.batch import dense_attempts
-from jaxfit.layout.host.job import Job, Pending, escalate
+from jaxfit.layout.host.batch import solve_each
+from jaxfit.layout.host.job import Job, escalate
 from jaxfit.layout.host.loading import Datasets, HostFields, host_fields, load_dataset
 from jaxfit.layout.host.results import Packed, Results, pack
 from jaxfit.layout.kernels.solver import Solver
@@ -42,21 +41,20 @@ def _solve_series(job: Job, series: HostFields, window: int, incomplete: np.ndar
     n, stages = len(series["y"]), job.stages(window)
     views: Fields = {name: np.moveaxis(sliding_window_view(v, window, axis=0), -1, 1) for name, v in series.items()}
     results = Results(n - window + 1, window, lead=window - 1)
-    attempts = list(dense_attempts(job, Datasets(Data(views, (results.count,), window, job.form, job.dtype)), results))
-    if job.plan.scans(stages, n, window):
-        scan = job.plan.scan(stages, n, window)
-        attempts[:0] = [partial(_scan, job, stage, stage is stages[0], scan, series, results) for stage in stages]
-    first, *later = attempts
-
-    def first_attempt(pending: Pending) -> None:
-        first(pending)
-        results.strike_out(incomplete)
-
-    escalate([first_attempt, *later], results)
+    windows = Datasets(Data(views, (results.count,), window, job.form, job.dtype))
+    scan = job.plan.scan(stages, n, window) if job.plan.scans(stages, n, window) else None
+    attempts = [*((stage, scan) for stage in stages if scan), *((stage, None) for stage in stages)]
+    for (number, (stage, scan)), pending in escalate(enumerate(attempts), results):
+        if scan is None:
+            solve_each(job, stage, windows, results, pending)
+        else:
+            _scan(job, stage, number == 0, scan, series, results)
+        if number == 0:
+            results.strike_out(incomplete)
     return results.with_lead()
 
 
-def _scan(job: Job, stage: Stage, is_first: bool, scan: Scan, series: HostFields, results: Results, _: Pending) -> None:
+def _scan(job: Job, stage: Stage, is_first: bool, scan: Scan, series: HostFields, results: Results) -> None:
     """Every piece of the series at first, and then those in which many windows failed."""
     window, step = results.n, scan.blocks * results.n
 
