@@ -24,8 +24,8 @@ import jaxfit as jf
 HAS_GPU = jax.default_backend() == "gpu"
 SHRINK = 1 if HAS_GPU else 100
 RATE, STEPS, THRESHOLD, WINDOW, GROUPS = 5e-4, 1000, 3.0, 250, 200_000 // SHRINK
-CPU_TOLERANCE = 5e-6
-"""For 99% of the coefficients, against a float64 fit on the CPU."""
+CPU_TOLERANCE = 5e-6 if HAS_GPU else 1e-5
+"""For 99% of the coefficients, against float64. A CPU starts with sums that promise only five digits in float32."""
 rng = np.random.default_rng(2027)
 
 

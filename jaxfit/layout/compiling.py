@@ -139,7 +139,8 @@ def call_compiled(
 
     signature = function, static, tree, device, wide, tuning, all_cores, *[(leaf.shape, leaf.dtype) for leaf in leaves]
     kernel = _cached(signature, lambda: _outside_any_mesh(build))
-    with jax.enable_x64(wide), jax.disable_jit(False) if _config.jax_disable_jit else _AS_IT_IS:
+    with_jit = jax.disable_jit(False) if _config.jax_disable_jit else _AS_IT_IS  # slow to enter, and seldom needed
+    with jax.enable_x64(wide), with_jit:
         return kernel(leaves, is_brief)
 
 

@@ -74,10 +74,8 @@ def _scatter(
     # As durations, the codes are passed as the integers they are.
     labelled = fields | {"group": np.asarray(grouping.codes, np.int64).view("m8[s]")}
     chunks = job.plan.scattered(len(grouping.codes), results.count)
-    series, static = (
-        Series(labelled, job.dtype, chunks),
-        (own_frames, results.count, job.plan.scatter_block(chunks.capacity)),
-    )
+    series = Series(labelled, job.dtype, chunks)
+    static = own_frames, results.count, job.plan.scatter_block(chunks.capacity)
 
     def scatter(part: slice) -> Any:
         return job.call(_scatter_chunk, stage, static, frames, series[part])
@@ -86,9 +84,8 @@ def _scatter(
 
     def finish(part: slice) -> None:
         like = load_dataset(take(fields, slice(1)), 1, job.dtype)
-        packed = job.call(
-            _finish, stage, (own_frames,), take(frames, part) if own_frames else frames, like, table[part]
-        )
+        frames_here = take(frames, part) if own_frames else frames
+        packed = job.call(_finish, stage, (own_frames,), frames_here, like, table[part])
         if own_frames:
             again = results.pending(part)
             results.write(again + part.start, packed, again)

@@ -51,10 +51,8 @@ def reader(job: Job, stage: Stage, datasets: Datasets, blocks: Blocks) -> Callab
         )
 
     def solve(part: slice) -> Packed:
-        own, shared = (
-            {name: layers(name, part) for name in datasets.own},
-            load_dataset(datasets.shared, length, job.dtype),
-        )
+        own = {name: layers(name, part) for name in datasets.own}
+        shared = load_dataset(datasets.shared, length, job.dtype)
         shapes = tuple((name, (blocks.capacity, length, *datasets.tails[name])) for name in own)
         return job.call(_sum_layers, stage, (shapes, room), own, shared, np.array(datasets.n, np.int32))
 

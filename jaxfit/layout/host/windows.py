@@ -59,9 +59,8 @@ def _scan(job: Job, stage: Stage, is_first: bool, scan: Scan, series: HostFields
     window, step = results.n, scan.blocks * results.n
 
     def work(part: slice) -> None:
-        points = load_dataset(
-            take(series, slice(part.start, part.stop + window)), (scan.blocks + 1) * scan.length, job.dtype
-        )
+        piece = take(series, slice(part.start, part.stop + window))
+        points = load_dataset(piece, (scan.blocks + 1) * scan.length, job.dtype)
         packed = job.call(_scan_piece, stage, (scan,), points, np.array(window, np.int32))
         if is_first:
             results.write(part, packed, slice(part.stop - part.start))
