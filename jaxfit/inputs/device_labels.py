@@ -1,11 +1,12 @@
 """Integer group labels as codes, on the device that holds them. Only the distinct labels come to the host."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxfit.inputs.labels import SLOTS_PER_ROW
 
@@ -27,13 +28,20 @@ def encode_on_device(labels: jax.Array) -> tuple[jax.Array, np.ndarray]:
         jax.numpy_dtype_promotion("standard"),
     ):
         if isinstance(labels.sharding, NamedSharding):  # any row may hold any label, so every device needs them all
-            labels = jax.device_put(labels, NamedSharding(labels.sharding.mesh, PartitionSpec()))
+            labels = _whole_on_each_device(labels, labels.sharding.mesh)
         low, high = np.asarray(_ends(labels)).tolist()
         if high - low < min(SLOTS_PER_ROW * len(labels), MOST_SLOTS):
             codes, distinct, count = _by_table(labels, 1 << (high - low).bit_length())  # few sizes to compile
         else:
             codes, distinct, count = _by_sorting(labels)
         return codes, np.asarray(distinct[: int(count)])
+
+
+def _whole_on_each_device(labels: jax.Array, mesh: Any) -> jax.Array:
+    """Much of `jax.numpy` fails on explicit axes of a mesh that is not the current one, so they become automatic."""
+    if jax.sharding.get_abstract_mesh().empty:
+        mesh = Mesh(mesh.devices, mesh.axis_names, axis_types=(AxisType.Auto,) * len(mesh.axis_names))
+    return jax.device_put(labels, NamedSharding(mesh, PartitionSpec()))
 
 
 @jax.jit
