@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from jaxfit.methods.york import York
     from jaxfit.model import Line, mse, mse_grad, predict
     from jaxfit.status import ConvergenceWarning, FitError, Status
+    from jaxfit.step import descent_step
     from jaxfit.streaming import fit_stream
 
 __version__ = "0.1.0"
@@ -42,6 +43,7 @@ _HOMES = {
     "TheilSen": "methods.theil_sen",
     "York": "methods.york",
     "compare_gradients": "gradients",
+    "descent_step": "step",
     "find_lines": "lines",
     "fit": "fitting",
     "fit_stream": "streaming",

@@ -174,7 +174,9 @@ def report_outcome(estimate: Estimate, context: Context, fields: Fields) -> None
     # Under a plain `grad` the status is known, but the fit is traced all the same.
     raises = status.ndim == 0 and not isinstance(estimate.coef, jax.core.Tracer)
     if raises and (code := int(status)) != Status.NOT_CONVERGED:
-        if code:
+        if code == Status.DIVERGED and "history" in estimate.extras:  # whoever asked for the run wants to see it
+            warnings.warn(remedies[Status.DIVERGED], ConvergenceWarning, stacklevel=4)
+        elif code:
             readable = all(getattr(values, "is_fully_addressable", True) for values in fields.values())
             points = {name: np.asarray(values) for name, values in fields.items() if readable}
             raise failures.explain(Status(code), context, int(estimate.n_obs), points)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxfit import inputs
 from jaxfit.forking import refuse_if_forked
-from jaxfit.methods.stepping.objective import as_line
+from jaxfit.methods.stepping.objective import NEEDS_VALUES, as_line
 from jaxfit.model import Line, mse
 
 
@@ -50,7 +50,7 @@ def compare_gradients(grad: Callable, x: Any, y: Any, loss: Callable = mse) -> G
         exact, autodiff_seconds = _timed(jax.jit(jax.grad(loss)), jax.device_put(probes), on_device)
         try:
             given, grad_seconds = _timed(jax.jit(grad), jax.device_put(probes), on_device)
-        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
+        except NEEDS_VALUES:
             given, grad_seconds = _timed(grad, probes, (x, y))
         ours, theirs = (np.array([np.append(*as_line(g, probes[0])) for g in side]) for side in (given, exact))
     size = np.abs(theirs).max(axis=0)

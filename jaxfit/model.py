@@ -15,6 +15,14 @@ class Line(NamedTuple):
     coef: Array
     intercept: Array
 
+    @property
+    def slope(self) -> Array:
+        """The one coefficient, for each line if there are leading axes."""
+        coef = namespace(self.coef).atleast_1d(self.coef)
+        if coef.shape[-1] != 1:
+            raise AttributeError(f"A line with {coef.shape[-1]} coefficients has no single slope; read coef instead")
+        return coef[..., 0][()]
+
 
 def _operands(line: Line, x: Array, *others: Array | None) -> tuple[Array, ...]:
     """Arrays of one library, with x as (n, d). NumPy input stays NumPy, and so keeps its float64."""

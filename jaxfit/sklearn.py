@@ -68,6 +68,8 @@ class Regressor(RegressorMixin, BaseEstimator):
         except jf.FitError as error:
             if error.status not in (jf.Status.SINGULAR, jf.Status.TOO_FEW_POINTS):
                 raise
+            if self._settings().get("bounds") is not None:  # they would limit the components, not the coefficients
+                raise
             components = _spanned(X if sample_weight is None else X[sample_weight > 0], self.intercept)
             if not 0 < len(components) < X.shape[1]:
                 raise

@@ -50,4 +50,4 @@ class FitError(ValueError):
 
 
 class ConvergenceWarning(UserWarning):
-    """A fit stopped at its limit and kept its last iterate."""
+    """A fit stopped at its limit and kept its last iterate, or diverged and kept its history."""

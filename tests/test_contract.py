@@ -246,7 +246,7 @@ def test_derivatives(name):
         return (f.slope + f.predict(3.0) + 5 * f.slope_stderr)[np.array([0, 2, 3])].sum()
 
     with jax.enable_x64(True):
-        if name in ("descent", "theil-sen"):
+        if name == "theil-sen":
             with pytest.raises(TypeError, match="no derivative"):
                 jax.jit(jax.grad(outcome))(x, y)
             return

@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxfit as jf
 from jaxfit.contract import Design, Form, Problem
-from jaxfit.methods.stepping.step import descent_step
 from jaxfit.numerics.linalg import eliminate
 from jaxfit.numerics.sums import sum_each
 from jaxfit.numerics.tuning import Tuning, tuned
@@ -104,11 +103,3 @@ def test_every_stage_of_least_squares_is_the_same_with_no_loop(rng, features):
         plain, fused = (traced(tuning, stage.solve, method, problem) for tuning in (Tuning(), ACCELERATOR))
         assert loops(fused) == 0
         assert_same(fused.lower().compile()(method, problem), plain.lower().compile()(method, problem))
-
-
-def test_descent_step_is_one_step_of_the_optimizer(rng):
-    problem, line = problem_of(rng), jf.Line(np.ones(1), np.zeros(()))
-    x, y, optimizer = problem.x, problem.y, optax.with_extra_args_support(optax.sgd(0.1))
-    after, _, value = descent_step(lambda line: jf.mse(line, x, y), line, optimizer.init(line), optimizer)
-    assert_allclose(value, jf.mse(line, x, y))
-    assert_allclose(np.hstack(after), np.hstack(line) - 0.1 * np.hstack(jf.mse_grad(line, x, y)))

@@ -66,6 +66,10 @@ class Method:
         """This method with those functions as what they do now, to datasets of these lengths."""
         return self
 
+    def with_exact_lengths(self, given: "Method") -> "Method":
+        """This method for tracers, whose derivatives and results need lengths that were plain numbers in `given`."""
+        return self
+
     def outputs(self, form: Form) -> dict[str, Output]:
         """The results that this method gives beyond the common ones, by name."""
         return {}
@@ -88,7 +92,8 @@ class Method:
         """The estimate again, from its own solution, by steps whose derivatives are those of the solution."""
         raise TypeError(
             f"A {self._name} fit has no derivative with respect to its data. "
-            "Use LeastSquares, Ransac, Huber, MM, Orthogonal or York, or wrap the data in jax.lax.stop_gradient."
+            "Use LeastSquares, GradientDescent, Ransac, Huber, MM, Orthogonal or York, "
+            "or wrap the data in jax.lax.stop_gradient."
         )
 
     @classmethod

@@ -204,8 +204,19 @@ class FitValues:
     @property
     def history(self) -> Array:
         """The loss before each step. In a batch, datasets that stopped early are padded with NaN."""
-        history = self._declared("history", "GradientDescent(history=True)")
-        return history if isinstance(history, jax.core.Tracer) else history[..., : int(self.steps.max(initial=0))]
+        return self._declared("history", "GradientDescent(history=True)")[..., self._steps_taken]
+
+    @property
+    def path(self) -> Line:
+        """The line before each step, whose loss is in `history`: `coef` is (..., steps, d)."""
+        path = self._declared("path", "GradientDescent(history=True)")[..., self._steps_taken, :]
+        return Line(path[..., 1:], path[..., 0])
+
+    @property
+    def _steps_taken(self) -> slice:
+        steps = self._estimate.extras["steps"]
+        is_traced = isinstance(self._estimate.extras["history"], jax.core.Tracer)
+        return slice(None) if is_traced else slice(int(steps.max(initial=0)))
 
     @property
     def point(self) -> Array:

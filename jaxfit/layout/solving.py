@@ -48,8 +48,7 @@ def solve(
         with Progress(progress) as bar:
             return _solve_on_host(Job(data, method, key, bar, count, n), data, grouping, window)
     if isinstance(data.fields["y"], jax.Array):
-        method = jax.tree.map(lambda setting: jnp.asarray(setting, data.dtype), method)
-        return solve_traced(data, _with_functions_traced(method, data, grouping, window), key, grouping, window)
+        return solve_traced(data, _for_jax_arrays(method, data, grouping, window), key, grouping, window)
     return solve_lazy(data, partial(solve, method=method, key=key, grouping=grouping, window=window, progress=False))
 
 
@@ -69,6 +68,13 @@ def _solve_on_host(job: Job, data: Data, grouping: Grouping | None, window: int 
     if grouping is not None:
         return solve_groups(job, data, grouping)
     return solve_batch(job, data) if data.batch else solve_single(job, host_fields(data))
+
+
+def _for_jax_arrays(given: Method, data: Data, grouping: Grouping | None, window: int | None) -> Method:
+    method = jax.tree.map(lambda setting: jnp.asarray(setting, data.dtype), given)
+    method = _with_functions_traced(method, data, grouping, window)
+    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((method, data.fields)))
+    return method.with_exact_lengths(given) if is_traced else method
 
 
 def _moved(device: Any, array: Any) -> Any:

@@ -11,11 +11,14 @@ import optax
 
 from jaxfit.contract import RETRY, Cost, Estimate, Form, Method, Output, Problem, Stage, first_failure, static
 from jaxfit.methods.stepping.closures import opened
-from jaxfit.methods.stepping.criterion import MOST_WHITENED, Criterion
+from jaxfit.methods.stepping.coordinates import MOST_WHITENED
+from jaxfit.methods.stepping.criterion import Criterion
+from jaxfit.methods.stepping.derivatives import through_solution, through_steps
 from jaxfit.methods.stepping.loop import DescentState, Loop
 from jaxfit.methods.stepping.objective import Batch, OwnFunction
-from jaxfit.methods.stepping.optimizers import Optimizer
+from jaxfit.methods.stepping.optimizers import Optimizer, Traits
 from jaxfit.model import Line, mse, mse_grad
+from jaxfit.numerics.box import Box
 from jaxfit.numerics.floats import Array
 from jaxfit.status import Status
 
@@ -33,6 +36,7 @@ class GradientDescent(Method):
     It stops when the gradient, in coordinates where features and y have unit variance, is under `tol`.
     `standardize` takes the steps in those coordinates too, which changes the path and never the minimum.
     An optimizer that decays, constrains or freezes parameters always steps in the user's coordinates.
+    `bounds=(low, high)` limits `coef`. `jax.grad` goes through the steps if `tol=0`, and else through the solution.
 
     >>> import jaxfit as jf, optax
     >>> textbook = jf.GradientDescent(optax.sgd(0.005), steps=1000, tol=0, standardize=False)
@@ -49,6 +53,7 @@ class GradientDescent(Method):
     init: Line | None = None
     standardize: bool = static(True)
     history: bool = static(False)
+    bounds: tuple[Any, Any] | None = None
 
     remedies = {
         Status.DIVERGED: "The descent diverged: its loss grew. Lower the learning rate. With standardize=False, or an "
@@ -72,6 +77,8 @@ class GradientDescent(Method):
             raise TypeError("loss and grad must be functions of (line, x, y) or (line, x, y, weights)")
         if self.init is not None and not (isinstance(self.init, tuple) and len(self.init) == 2):
             raise TypeError(f"init must be a Line(coef, intercept); got {self.init!r}")
+        if self.bounds is not None:
+            _as_box(self.bounds)
 
     def prepared(self) -> "Descent":
         known_steps = not isinstance(self.steps, jax.core.Tracer)
@@ -89,8 +96,33 @@ class GradientDescent(Method):
             by_hand=is_mse and self.grad is mse_grad,
             batch_size=self.batch_size and int(self.batch_size),
             standardize=bool(self.standardize),
-            history=1 << int(self.steps).bit_length() if self.history else 0,
+            history=1 << int(self.steps).bit_length() if self.history else None,
+            bounds=None if self.bounds is None else _as_box(self.bounds),
         )
+
+
+def _as_box(bounds: Any) -> Box:
+    wanted = (
+        f"bounds must be (low, high), each a number or one for each coefficient, such as (0, np.inf); got {bounds!r}"
+    )
+    if not isinstance(bounds, tuple | list | np.ndarray | jax.Array) or len(bounds) != 2:
+        raise TypeError(wanted)
+    low, high = (_as_limits(end, endless) for end, endless in zip(bounds, (-np.inf, np.inf), strict=True))
+    if max(low.ndim, high.ndim) > 1 or (low.ndim and high.ndim and low.shape != high.shape):
+        raise ValueError(wanted)
+    is_known = isinstance(low, np.ndarray) and isinstance(high, np.ndarray)
+    if is_known and not np.all((low <= high) & (low < np.inf) & (high > -np.inf)):
+        raise ValueError(f"bounds must have low <= high, with room for a finite value and no NaN; got {bounds!r}")
+    return Box(low, high)
+
+
+def _as_limits(end: Any, endless: float) -> Array:
+    """None, for all or for one coefficient, is no limit."""
+    if isinstance(end, tuple | list):
+        end = [endless if part is None else part for part in end]
+    if any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves(end)):
+        return jnp.asarray(end)
+    return np.asarray(endless if end is None else end, float)
 
 
 @dataclass(frozen=True)
@@ -108,8 +140,11 @@ class Descent(Method):
     """Use `mse_grad`."""
     batch_size: int | None = static(None)
     standardize: bool = static(True)
-    history: int = static(0)
-    """Room for this many losses."""
+    history: int | None = static(None)
+    """Room for this many steps. It is a power of two, so that another number of steps seldom compiles."""
+    bounds: Box | None = None
+    known_steps: int | None = static(None)
+    """`steps`, where a derivative may have to go through them."""
 
     _name = "GradientDescent"
 
@@ -118,8 +153,24 @@ class Descent(Method):
         return [function for function in (self.loss, self.grad) if function]
 
     @property
-    def follows_gradient(self) -> bool:
-        return self.optimizer is None or self.optimizer.follows_gradient
+    def traits(self) -> Traits:
+        return Traits() if self.optimizer is None else self.optimizer.traits
+
+    @property
+    def steps_in_standard_units(self) -> bool:
+        """The default optimizer for bounds takes the same steps in any units, and these keep most digits."""
+        if self.optimizer is None and self.bounds is not None:
+            return True
+        return self.standardize and self.traits.follows_gradient
+
+    @property
+    def starts_at_best_intercept(self) -> bool:
+        """And stays there: for centred features, that of the mean squared error is the mean of y."""
+        is_plain = self.loss is None and self.init is None and self.batch_size is None
+        return is_plain and self.standardize and self.traits.follows_gradient and self.traits.rests
+
+    def gives_errors(self, form: Form) -> bool:
+        return self.loss is None and self.bounds is None and form.terms <= MOST_WHITENED
 
     @property
     def calls_python(self) -> bool:
@@ -139,8 +190,23 @@ class Descent(Method):
         return replace(self, optimizer=self.optimizer and self.optimizer.examined(line), loss=loss, grad=grad)
 
     def outputs(self, form: Form) -> dict[str, Output]:
-        history = {"history": Output((self.history,), shows_failure=True)} if self.history else {}
-        return {"steps": Output(kind=int)} | history
+        outputs = {"steps": Output(kind=int)}
+        if self.history is not None:
+            outputs["history"] = Output((self.history,), shows_failure=True)
+            outputs["path"] = Output((self.history, 1 + form.terms), shows_failure=True)
+        return outputs
+
+    def with_exact_lengths(self, given: Method) -> "Descent":
+        assert isinstance(given, Descent)
+        if isinstance(given.steps, jax.core.Tracer):
+            return self
+        steps = int(given.steps)
+        return replace(
+            self, known_steps=steps if self.tol is None else None, history=None if self.history is None else steps
+        )
+
+    def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
+        return (through_steps if self.tol is None else through_solution)(self, problem, estimate)
 
     @property
     def tolerates_padding(self) -> bool:
@@ -153,10 +219,14 @@ class Descent(Method):
         known_start = self.init is not None and isinstance(self.init.intercept, np.ndarray)
         if self.init is not None and known_start and not form.intercept and self.init.intercept != 0:
             raise ValueError("With intercept=False, the intercept of init must be 0")
+        if self.bounds is not None and any(end.shape not in ((), (form.terms,)) for end in self.bounds):
+            sizes = " and ".join(str(end.size) for end in self.bounds)
+            raise ValueError(f"bounds need one number, or {form.terms} for the coefficients, on each side; got {sizes}")
         steps = 1 if isinstance(self.steps, jax.Array) else max(int(self.steps), 1)
-        cost = Cost(per_point=FLOATS_PER_TERM * form.terms, per_dataset=self.history, turns=steps)
+        log = (self.history or 0) * (form.terms + 2)
+        cost = Cost(per_point=FLOATS_PER_TERM * form.terms, per_dataset=log, turns=steps)
         if all(function.takes_weights for function in self.own_functions):
-            return (Stage(_solve, cost, gives_errors=self.loss is None and form.terms <= MOST_WHITENED),)
+            return (Stage(_solve, cost, gives_errors=self.gives_errors(form)),)
         if form.weighting:
             raise ValueError("With weights or sigma, loss and grad need a fourth argument: (line, x, y, weights)")
         return tuple(Stage(solve, cost, gives_errors=False) for solve in (_solve_complete, _solve_with_gaps))
@@ -178,22 +248,21 @@ def _solve_with_gaps(method: Descent, problem: Problem) -> Estimate:
 
 def _solve(method: Descent, problem: Problem, pointwise: bool = False) -> Estimate:
     criterion = Criterion(method, problem, pointwise)
-    start = criterion.start(method.init)
-    state, halfway = Loop(method, criterion, problem).run(start)
-    diverged = _has_diverged(method, criterion, start, halfway, state)
+    loop = Loop(method, criterion, problem)
+    end, halfway = loop.run()
+    state = end.state
+    diverged = _has_diverged(method, criterion, loop.first.line, halfway, state)
     stopped_short = ~state.converged & (method.tol is not None)
     status = first_failure((diverged, Status.DIVERGED), (stopped_short, Status.NOT_CONVERGED))
-    extra = {"steps": state.step} | ({"history": state.history} if method.history else {})
-    return criterion.estimate(state.line, jnp.where(criterion.status != 0, criterion.status, status)).with_extras(
-        **extra
-    )
+    status = jnp.where(criterion.status != 0, criterion.status, status)
+    return criterion.estimate(state.line, status).with_extras(**end.outputs)
 
 
 def _has_diverged(method: Descent, criterion: Criterion, start: Line, halfway: Line, end: DescentState) -> Array:
     """Whether the losses show a run that blew up, or was on its way to."""
-    first, middle, last = (criterion.loss(line, criterion.everything) for line in (start, halfway, end.line))
-    if not method.follows_gradient:  # decay rightly raises the loss, towards that of zero
-        first = jnp.maximum(first, criterion.loss(criterion.start(None), criterion.everything))
+    first, middle, last = (criterion.whole_loss(line) for line in (start, halfway, end.line))
+    if not method.traits.follows_gradient:  # decay rightly raises the loss, towards that of zero
+        first = jnp.maximum(first, criterion.whole_loss(criterion.start(None)))
     finite = jnp.isfinite(last) & jnp.isfinite(end.line.coef).all() & jnp.isfinite(end.line.intercept)
     rise, unit = last - first, jnp.abs(first) + criterion.typical_loss
     kept_rising = (first < middle) & (middle < last) & (rise > criterion.typical_loss)

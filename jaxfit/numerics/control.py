@@ -1,5 +1,6 @@
 """Control flow that keeps its savings under `vmap`."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -12,6 +13,7 @@ from jaxfit.numerics.floats import Array
 
 Tree = TypeVar("Tree")
 Inputs = TypeVar("Inputs")
+Log = TypeVar("Log")
 
 
 class _Task(NamedTuple, Generic[Tree]):
@@ -56,13 +58,47 @@ def repeat(begin: ArrayLike, end: ArrayLike, step: Callable[[Tree], Tree], state
     return lax.fori_loop(begin, end, lambda _, state: step(state), state)
 
 
-def repeat_while(goes_on: Callable[[Tree], Array], step: Callable[[Tree], Tree], state: Tree, unroll: int) -> Tree:
-    """`lax.while_loop`, with `unroll` steps in a turn. Those past the end are discarded."""
+def repeat_while(
+    goes_on: Callable[[Tree], Array], step: Callable[[Any], tuple[Tree, Log]], first: tuple[Tree, Log], unroll: int
+) -> tuple[Tree, Log]:
+    """`lax.while_loop` on a state and a log, with `unroll` steps in a turn.
 
-    def step_or_stay(state: Tree) -> Tree:
-        return choose(goes_on(state), step(state), state)
+    A step past the end, in a turn or under `vmap`, leaves the state as it was. It must do no harm to the log, which
+    would otherwise be copied at each step.
+    """
 
-    return lax.while_loop(goes_on, step if unroll == 1 else lambda state: _unrolled(step_or_stay, state, unroll), state)
+    def step_or_stay(both: tuple[Tree, Log]) -> tuple[Tree, Log]:
+        state, log = step(both)
+        return choose(goes_on(both[0]), state, both[0]), log
+
+    turn = step_or_stay if unroll == 1 else lambda both: _unrolled(step_or_stay, both, unroll)
+    return lax.while_loop(lambda both: _for_any(goes_on(both[0])), turn, (first[0], first[1]))
+
+
+@jax.custom_batching.custom_vmap
+def _for_any(condition: Array) -> Array:
+    """Under `vmap`, whether it holds for any member."""
+    return condition
+
+
+_for_any.def_vmap(lambda size, is_batched, conditions: (_for_any(conditions.any()), False))
+
+
+def scan_in_blocks(step: Callable[[Tree], tuple[Tree, Log]], state: Tree, steps: int) -> tuple[Tree, Log]:
+    """`lax.scan` whose gradient keeps about 2 √steps states, and takes the steps between them again."""
+    length = math.isqrt(steps) + 1
+    no_row = jax.tree.map(lambda row: jnp.zeros(row.shape, row.dtype), jax.eval_shape(step, state)[1])
+
+    @jax.checkpoint
+    def step_or_stay(state: Tree, number: Array) -> tuple[Tree, Log]:
+        return lax.cond(number < steps, step, lambda state: (state, no_row), state)
+
+    @jax.checkpoint
+    def block(state: Tree, first: Array) -> tuple[Tree, Log]:
+        return lax.scan(step_or_stay, state, first + jnp.arange(length))
+
+    state, rows = lax.scan(block, state, length * jnp.arange(length))
+    return state, jax.tree.map(lambda part: part.reshape(-1, *part.shape[2:])[:steps], rows)
 
 
 def _unrolled(step: Callable[[Tree], Tree], state: Tree, times: int) -> Tree:

@@ -68,6 +68,13 @@ def _inverse_root_by_lapack(matrix: jax.Array) -> Array:
     return lax.linalg.triangular_solve(lax.linalg.cholesky(matrix), identity, left_side=True, lower=True).T
 
 
+def solve_upper(matrix: Array, right: Array) -> Array:
+    """For an upper triangular matrix."""
+    if len(matrix) == 1:
+        return right / matrix[0]
+    return lax.linalg.triangular_solve(matrix, right[:, None], left_side=True)[:, 0]
+
+
 def general_position(size: int) -> np.ndarray:
     """A fixed vector that lies in no subspace that data is likely to span."""
     return np.cos(np.arange(1, size + 1) ** 1.5)

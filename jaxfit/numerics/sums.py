@@ -103,7 +103,9 @@ def product(a: Array, b: Array) -> Array:
     """`a @ b` for vectors and matrices, in full precision on every device."""
     if a.shape[-1] > FEW_COLUMNS:
         return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
-    terms = [a[..., j] * b[j] if b.ndim == 1 else a[..., j, None] * b[j] for j in range(a.shape[-1])]
+    # In a gradient, the parts of `unstack` are put side by side. Those of b[j] would each be padded and added.
+    rows = jnp.unstack(b) if isinstance(b, jax.Array) else b
+    terms = [(a[..., j] if b.ndim == 1 else a[..., j, None]) * row for j, row in enumerate(rows)]
     return sum(terms[1:], terms[0])
 
 

@@ -54,6 +54,8 @@ OFF = Closed.of(0.0)
 
 
 def opened(value: Any, name: str = "", depth: int = DEEPEST) -> Any:
+    if _is_traced_float(value):
+        return value
     if name in NUMBERS and _is_number(value):
         is_off = name in SWITCHES and not isinstance(value, jax.core.Tracer) and not np.asarray(value)
         return OFF if is_off else value
@@ -66,7 +68,26 @@ def opened(value: Any, name: str = "", depth: int = DEEPEST) -> Any:
         fixed = value.__qualname__.startswith(BRANCHING)
         cells = {name: opened(part, "" if fixed else name, depth - 1) for name, part in _captured(value).items()}
         return Opened(cells, Closed.of((value.__defaults__, value.__kwdefaults__)), Closed(value, value.__code__))
+    if depth and (variables := _traced_cells(value, depth)):
+        return Opened(variables, Closed.of(()), Closed(value, None))
     return Closed.of(value)
+
+
+def _traced_cells(value: Any, depth: int) -> dict[str, Any] | None:
+    """The variables of a user's closure, such as a schedule, if it holds a tracer. Only those become leaves."""
+    if not depth or not isinstance(value, types.FunctionType):
+        return None
+    captured = _captured(value)
+    traced = {
+        name: opened(part, "", depth - 1)
+        for name, part in captured.items()
+        if any(_is_traced_float(leaf) or _traced_cells(leaf, depth - 1) for leaf in jax.tree.leaves(part))
+    }
+    return {name: Closed(part, None) for name, part in captured.items()} | traced if traced else None
+
+
+def _is_traced_float(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer) and jax.dtypes.issubdtype(value.dtype, np.floating)
 
 
 def _is_number(value: Any) -> bool:
@@ -90,6 +111,18 @@ def is_comparable(tree: Any) -> bool:
     """Whether the structure of the tree says all about its code."""
     nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Closed))
     return all(node.key is not None for node in nodes if isinstance(node, Closed))
+
+
+def has_array_for_number(tree: Any, name: str = "") -> bool:
+    """Whether one of Optax's numbers was given as a list or an array."""
+    if isinstance(tree, Opened):
+        return has_array_for_number(tree.cells)
+    if isinstance(tree, dict):
+        return any(has_array_for_number(part, key) for key, part in tree.items())
+    if name in NUMBERS - {"boundaries"}:
+        value = tree.content if isinstance(tree, Closed) else tree
+        return isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
+    return isinstance(tree, tuple | list) and any(map(has_array_for_number, tree))
 
 
 def rebuilt(tree: Any, substitute: Callable[[Opened], Callable | None] = lambda _: None) -> Any:

@@ -1,29 +1,27 @@
 """The loss of one dataset as a function of the coordinates that a descent moves in."""
 
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxfit.contract import Errors, Estimate, Problem, first_failure
-from jaxfit.methods.shared.basis import Basis, as_given, mean_point
-from jaxfit.methods.shared.regression import about_zero, explained, residual_deviation
-from jaxfit.methods.stepping.objective import Batch, OwnFunction, with_gradient
-from jaxfit.model import Line, predict, squared_error, squared_error_grad
+from jaxfit.methods.shared.basis import as_given
+from jaxfit.methods.shared.regression import explained, residual_deviation
+from jaxfit.methods.stepping.coordinates import Coordinates, Given, Scaled, Standard, shares_of
+from jaxfit.methods.stepping.objective import Batch, OwnFunction, mean_square, with_gradient
+from jaxfit.model import Line, predict, squared_error_grad
+from jaxfit.numerics.box import Box
 from jaxfit.numerics.floats import Array, epsilon
-from jaxfit.numerics.sums import FEW_COLUMNS, product, sum_each, total
+from jaxfit.numerics.sums import sum_each, total
 from jaxfit.status import Status
 
 if TYPE_CHECKING:
     from jaxfit.methods.descent import Descent
 
-MOST_WHITENED = 1024
-"""More features are only scaled, as whitening takes the cube of their number."""
-CONSTANT, LEVEL = 4, 16
-"""In roundings: a smaller spread is none, and a smaller gradient is zero."""
+LEVEL = 16
+"""In roundings: a smaller gradient is zero."""
 AGREEING = 0.4
 """Two ways to a user's loss agree if they share this part of their digits."""
 NEAR_ENOUGH = 0.01
@@ -31,104 +29,136 @@ NEAR_ENOUGH = 0.01
 
 
 class Criterion:
-    """What a descent minimises.
+    """What a descent minimises. Its lines are in `coordinates`.
 
     A user's own loss always sees the user's units, so standardising cannot change what is minimised.
     """
 
-    def __init__(self, method: "Descent", problem: Problem, pointwise: bool) -> None:
-        loss, grad = method.loss, method.grad
-        standardize = method.standardize and method.follows_gradient
-        form, self._problem, self._standardize = problem.form, problem, standardize
-        self._basis, singular, self._whitened = _standard_basis(problem)
-        self._is_mse = loss is None
-        weights = self._basis.weights(problem)
-        self._standard = Batch(self._basis.features(problem), self._basis.response(problem), weights / total(weights))
-        self.everything = self._standard
-        if not (self._is_mse and standardize):
-            x, y = as_given(problem)
-            self.everything = Batch(form.design.columns(x), y, self._standard.weights)
-        unusable = problem.invalid
+    def __init__(self, method: "Descent", problem: Problem, pointwise: Any, follows_data: bool = False) -> None:
+        """`pointwise` is for `OwnFunction`, and `follows_data` for `Standard`."""
+        form, self._problem, self._method = problem.form, problem, method
+        self._is_mse, self._standardize = method.loss is None, method.steps_in_standard_units
+        self.standard = Standard(problem, follows_data)
+        basis = self._basis = self.standard.basis
+        self._standard_batch = Batch(basis.features(problem), basis.response(problem), shares_of(basis, problem))
+        self.coordinates, self.box = self._coordinates(method.bounds)
+        self.everything = self._batch()
 
-        if loss is None:
-            self._loss = lambda line, batch: squared_error(line, *batch)
-            if method.by_hand:
-                self._loss = with_gradient(self._loss, lambda line, batch: squared_error_grad(line, *batch))
-            elif form.terms <= FEW_COLUMNS:
-                self._loss = with_gradient(self._loss, _summed_point_gradients)
+        unusable = problem.invalid
+        if method.loss is None:
+            self._loss = mean_square(form.terms, method.by_hand)
         else:
-            self.everything = _for_own_functions(problem, self.everything)
-            self._loss = partial(loss, pointwise=pointwise)
-            if grad is not None:
-                self._loss = with_gradient(self._loss, partial(grad, pointwise=pointwise))
-            if pointwise:
+            self._loss = method.loss.called(pointwise)
+            if method.grad is not None:
+                self._loss = with_gradient(self._loss, method.grad.called(pointwise))
+            if pointwise is True:
                 unusable |= ~self._is_mean_over_points(method.own_functions)
+        if method.bounds is not None:  # those that are traced have not been checked
+            unusable |= ~jnp.all(method.bounds.low <= method.bounds.high)
 
         self.status = first_failure(
             (problem.count < 1 + form.intercept, Status.TOO_FEW_POINTS),
             (unusable, Status.INVALID_DATA),
-            (singular & (self._is_mse or form.terms == 1), Status.SINGULAR),
+            (self.standard.is_singular & (self._is_mse or form.terms == 1), Status.SINGULAR),
         )
-        size = self._basis.y_unit**2 if self._is_mse else self._own_size()
-        self.loss_unit = size if standardize else 1.0
-        self.typical_loss = 1.0 if standardize else size
+        size = basis.y_unit**2 if self._is_mse else self._own_size()
+        self.loss_unit = size if self._standardize else 1.0
+        self.typical_loss = 1.0 if self._standardize else size
 
-    def _to_user(self, line: Line) -> Line:
-        form = self._problem.form
-        return about_zero(form, self._basis.origin, self._basis.local_line(line, form.design))
+        # Adam would blow the rounding error in a gradient of zero up into steps of full size.
+        self._fixed_intercept: Array | None = None if form.intercept else self._zero().intercept
+        if form.intercept and method.starts_at_best_intercept:
+            self._fixed_intercept = total(self._standard_batch.weights * self._standard_batch.y)
 
-    def _from_user(self, line: Line) -> Line:
-        basis, form = self._basis, self._problem.form
-        assert basis.centre is not None
-        local = about_zero(form, -basis.origin, line)
-        slopes = local.coef / basis.slope_units(form.design)
-        offset = (local.intercept - basis.level) / basis.y_unit + product(basis.centre, slopes)
-        if basis.mix is None:
-            return Line(slopes, offset)
-        if form.terms == 1:
-            return Line(slopes / basis.mix[0], offset)
-        return Line(lax.linalg.triangular_solve(basis.mix, slopes[:, None], left_side=True)[:, 0], offset)
+    def _coordinates(self, bounds: Box | None) -> tuple[Coordinates, Box | None]:
+        """With the bounds as they are there."""
+        if not self._standardize:
+            return Given(self.standard), bounds
+        if bounds is None:
+            return self.standard, None
+        scaled = Scaled(self.standard, self._problem.form)
+        # An infinite bound is kept out of the quotient, whose derivative it would make NaN.
+        ends = (jnp.where(jnp.isinf(end), end, jnp.where(jnp.isinf(end), 0, end) / scaled.units) for end in bounds)
+        return scaled, Box(*ends)
+
+    def _batch(self) -> Batch:
+        if self._is_mse and self._standardize:
+            return self._standard_batch
+        x, y = as_given(self._problem)
+        batch = Batch(self._problem.form.design.columns(x), y, self._standard_batch.weights)
+        return batch if self._is_mse else _for_own_functions(self._problem, batch)
 
     def _zero(self) -> Line:
         dtype = self._problem.y.dtype
         return Line(jnp.zeros(self._problem.form.terms, dtype), jnp.zeros((), dtype))
 
+    def _through_origin_if_asked(self, line: Line) -> Line:
+        return line if self._problem.form.intercept else Line(line.coef, jnp.zeros_like(line.intercept))
+
     def _away(self) -> Line:
-        return jax.tree.map(lambda zero: zero + 1 / zero.size**0.5, self._zero())
+        """In standard coordinates, a deviation from zero."""
+        return self._through_origin_if_asked(jax.tree.map(lambda zero: zero + 1 / zero.size**0.5, self._zero()))
 
     def _own_size(self) -> Array:
         """The slope of a user's loss a standard deviation away; for the mean squared error, y's variance."""
-        gradient = jax.grad(lambda line: self._loss(self._to_user(self._allowed(line)), self.everything))(self._away())
-        size = jnp.maximum(
-            jnp.abs(gradient.intercept), jnp.abs(gradient.coef).max() * (not self._problem.form.intercept)
-        )
+        gradient = jax.grad(lambda line: self._loss(self.standard.to_user(line), self.everything))(self._away())
+        size = jnp.abs(gradient.intercept) if self._problem.form.intercept else jnp.abs(gradient.coef).max()
         return jnp.where(size > 0, size / 2, 1)
 
     def _is_mean_over_points(self, functions: list[OwnFunction]) -> Array:
         """Tried away from zero, where a penalty that depends on the number of points would not show."""
-        line = self._to_user(self._allowed(self._away()))
+        line = self.standard.to_user(self._away())
         even = self.everything._replace(weights=jnp.ones_like(self.everything.y))
         agrees = jnp.asarray(True)
         for function in functions:
-            whole, mean = (jax.tree.leaves(function(line, even, each)) for each in (False, True))
+            whole, mean = (jax.tree.leaves(function.called(each)(line, even)) for each in (False, True))
             for a, b in zip(whole, mean, strict=True):
                 agrees &= jnp.abs(a - b).max() <= epsilon(even.y) ** AGREEING * jnp.abs(a).max()
         return agrees
 
-    def _allowed(self, line: Line) -> Line:
-        return line if self._problem.form.intercept else Line(line.coef, jnp.zeros_like(line.intercept))
+    @property
+    def moves_intercept(self) -> bool:
+        return self._fixed_intercept is None
+
+    def allowed(self, line: Line) -> Line:
+        """With the intercept that is not the optimizer's to choose."""
+        return line if self._fixed_intercept is None else Line(line.coef, self._fixed_intercept)
+
+    def clipped(self, line: Line) -> Line:
+        return line if self.box is None else Line(self.box.clip(line.coef), line.intercept)
 
     def start(self, init: Line | None) -> Line:
+        if init is None and self._standardize and not self._method.standardize:
+            init = self._zero()
         if init is None:
-            return self._zero()
-        init = self._allowed(Line(init.coef.reshape(-1), init.intercept.reshape(())))
-        return self._from_user(init) if self._standardize else init
+            return self.clipped(self._zero())
+        init = self._through_origin_if_asked(Line(init.coef.reshape(-1), init.intercept.reshape(())))
+        return self.clipped(self.coordinates.from_user(init))
 
-    def loss(self, line: Line, batch: Batch) -> Array:
-        line = self._allowed(line)
-        if self._is_mse or not self._standardize:
+    def line_of(self, estimate: Estimate) -> Line:
+        line = self.coordinates.from_standard(self.standard.from_estimate(estimate))
+        if isinstance(self.coordinates, Scaled):  # so that what was on a bound still is
+            return Line(estimate.coef / self.coordinates.units, line.intercept)
+        return line
+
+    def to_user(self, line: Line) -> Line:
+        """A coefficient on a bound is exactly that bound."""
+        user, bounds = self.coordinates.to_user(self.allowed(line)), self._method.bounds
+        if bounds is not None and self.box is not None:
+            inside = jnp.where(line.coef >= self.box.high, bounds.high, bounds.clip(user.coef))
+            user = Line(jnp.where(line.coef <= self.box.low, bounds.low, inside), user.intercept)
+        return self._through_origin_if_asked(user)
+
+    def loss(self, line: Line, x: Array, y: Array, weights: Array) -> Array:
+        line, batch = self.allowed(line), Batch(x, y, weights)
+        if not self._standardize:
             return self._loss(line, batch)
-        return self._loss(self._to_user(line), batch) / self.loss_unit
+        if self._is_mse:
+            return self._loss(self.coordinates.to_standard(line), batch)
+        return self._loss(self.coordinates.to_user(line), batch) / self.loss_unit
+
+    def whole_loss(self, line: Line) -> Array:
+        return self.loss(line, *self.everything)
 
     def typical_gradient(self) -> Line:
         """In the user's units, a standard deviation from the minimum."""
@@ -139,48 +169,47 @@ class Criterion:
         """Rescales a sample's weights, already times the points each stands for, to what the loss expects."""
         return 1.0 if self._is_mse else jnp.minimum(size / self._problem.count, 1).astype(self._problem.y.dtype)
 
+    def unheld(self, line: Line, gradient: Line) -> Line:
+        """The part of the gradient that no bound answers."""
+        if self.box is None:
+            return gradient
+        return Line(jnp.where(self.box.holds(line.coef, gradient.coef), 0, gradient.coef), gradient.intercept)
+
     def is_level(self, gradient: Line, tol: Array | float) -> Array:
         """In standard coordinates the gradient is twice the distance to the minimum, whatever the data's units."""
-        rounding: Array | float = LEVEL * epsilon(gradient.coef)
-        if not self._standardize:
-            (gradient,) = jax.vjp(self._to_user, self._zero())[1](gradient)
-            gradient = jax.tree.map(lambda part: part / self.typical_loss, gradient)
+        (gradient,) = jax.vjp(self.coordinates.from_standard, self._zero())[1](gradient)
+        steepest = jnp.maximum(jnp.abs(gradient.coef).max(), jnp.abs(gradient.intercept)) / self.typical_loss
+        magnified = self.coordinates.condition if isinstance(self.coordinates, Scaled) else 1.0
         if not (self._standardize and self._is_mse):
-            offsets = jnp.abs(self._basis.origin / self._basis.x_unit).sum() + jnp.abs(self._basis.zero_of_y)
-            rounding = jnp.minimum(rounding * (1 + offsets), rounding**0.5)
-        return jnp.maximum(jnp.abs(gradient.coef).max(), jnp.abs(gradient.intercept)) <= jnp.maximum(tol, rounding)
+            magnified += self.standard.offsets
+        rounding = LEVEL * epsilon(steepest)
+        return steepest <= jnp.maximum(tol, jnp.minimum(rounding * magnified, rounding**0.5))
 
     def estimate(self, line: Line, status: Array) -> Estimate:
-        problem, form, basis = self._problem, self._problem.form, self._basis
-        standard = line if self._standardize else self._from_user(line)
-        x, y, shares = self._standard
+        problem, basis = self._problem, self._basis
+        standard = self.coordinates.to_standard(self.allowed(line))
+        x, y, shares = self._standard_batch
         weight = total(basis.weights(problem))
-        mean_square, variance = sum_each([shares * (predict(standard, x) - y) ** 2, shares * y**2])
-        scale = residual_deviation(mean_square * weight, problem.count - form.unknowns)
+        misfit, variance = sum_each([shares * (predict(standard, x) - y) ** 2, shares * y**2])
+        scale = residual_deviation(misfit * weight, problem.count - problem.form.unknowns)
         errors = Errors.unknown(line.coef)
-        if self._is_mse and basis.mix is not None:
-            identity = jnp.eye(form.terms, dtype=y.dtype)
-            errors = Errors(jnp.asarray(form.intercept, y.dtype), jnp.zeros_like(line.coef), identity)
-            stderr = basis.noise_level(problem, scale) / jnp.sqrt(weight)
-            # In whitened coordinates, half the gradient is the way to the minimum.
-            gradient = self._allowed(squared_error_grad(standard, x, y, shares))
-            excess = ((gradient.coef**2).sum() + gradient.intercept**2) / 4
-            at_minimum = excess <= jnp.fmax((NEAR_ENOUGH * stderr) ** 2, epsilon(excess))
-            errors = errors.times(jnp.where(self._whitened & at_minimum, stderr, np.nan))
-        r2 = explained(mean_square, variance)
-        estimate = basis.estimate(problem, standard, errors, scale=scale, r2=r2, status=status)
-        return estimate if self._standardize else estimate._replace(coef=line.coef, intercept=line.intercept)
+        if self._method.gives_errors(problem.form):
+            errors = self._errors(standard, basis.noise_level(problem, scale) / jnp.sqrt(weight))
+        estimate = basis.estimate(problem, standard, errors, scale=scale, r2=explained(misfit, variance), status=status)
+        if self.coordinates is self.standard:
+            return estimate
+        user = self.to_user(line)
+        return estimate._replace(coef=user.coef, intercept=user.intercept)
 
-
-def _summed_point_gradients(line: Line, batch: Batch) -> Line:
-    """`jax.grad` of the loss, taken point by point: its sums then share one pass, which is three times as fast."""
-
-    def at_point(parts: list[Array], x: Array, y: Array, weights: Array) -> Array:
-        return squared_error(Line(jnp.stack(parts[1:]), parts[0]), x, y, weights)
-
-    points = (values[:, None] for values in batch)
-    intercept, *coef = sum_each(jax.vmap(jax.grad(at_point), (None, 0, 0, 0))([line.intercept, *line.coef], *points))
-    return Line(jnp.stack(coef), intercept)
+    def _errors(self, standard: Line, stderr: Array) -> Errors:
+        """Those of least squares, if this line in standard coordinates is its minimum."""
+        form, dtype = self._problem.form, standard.coef.dtype
+        unit = Errors(jnp.asarray(form.intercept, dtype), self._zero().coef, jnp.eye(form.terms, dtype=dtype))
+        # In whitened coordinates, half the gradient is the way to the minimum.
+        gradient = self._through_origin_if_asked(squared_error_grad(standard, *self._standard_batch))
+        excess = ((gradient.coef**2).sum() + gradient.intercept**2) / 4
+        at_minimum = excess <= jnp.fmax((NEAR_ENOUGH * stderr) ** 2, epsilon(excess))
+        return unit.times(jnp.where(self.standard.is_whitened & at_minimum, stderr, np.nan))
 
 
 def _for_own_functions(problem: Problem, batch: Batch) -> Batch:
@@ -189,35 +218,3 @@ def _for_own_functions(problem: Problem, batch: Batch) -> Batch:
     x = jnp.where(problem.present[:, None], batch.x, batch.x[stand_in])
     y = jnp.where(problem.present, batch.y, batch.y[stand_in])
     return Batch(x[:, 0] if problem.form.design.flat_x and problem.form.degree == 1 else x, y, problem.weights)
-
-
-def _standard_basis(problem: Problem) -> tuple[Basis, Array, Array]:
-    """Unit variances and, given enough points, no correlations; whether x is singular; whether it was whitened."""
-    form = problem.form
-    basis = Basis.around(problem, *mean_point(problem))
-    shares = basis.weights(problem)
-    shares = shares / total(shares)
-    response, features = basis.response(problem), basis.features(problem)
-    if form.intercept:
-        centre, mean = product(shares, features), total(shares * response)
-    else:
-        centre, mean = jnp.zeros_like(features[0]), np.zeros((), shares.dtype)
-    deviation = jnp.sqrt(total(shares * (response - mean) ** 2))
-    constant = deviation <= CONSTANT * epsilon(deviation)
-    highest = jnp.where(problem.present, problem.y, -np.inf).max()
-    basis = basis._replace(level=jnp.where(constant & form.intercept, highest, basis.level))
-    basis = basis._replace(y_unit=jnp.where(constant, jnp.maximum(jnp.abs(highest), 1), basis.y_unit * deviation))
-    spread = jnp.sqrt(product(shares, (features - centre) ** 2))
-    varies = spread > CONSTANT * epsilon(spread)
-    spread = jnp.where(varies, spread, 1)
-    if form.terms > MOST_WHITENED:
-        x_unit = jnp.where(varies, basis.x_unit * spread, 1)
-        scaled = basis._replace(x_unit=x_unit, centre=jnp.where(varies, centre / spread, 0))
-        return scaled, ~varies.any(), jnp.asarray(False)
-    basis = basis._replace(x_unit=jnp.where(varies[: form.features], basis.x_unit, 1))
-    white, singular = basis.whitened(problem)
-    enough = problem.count >= form.unknowns
-    whitened = enough & ~singular
-    assert white.mix is not None
-    mix = jnp.where(whitened, white.mix, jnp.diag(1 / spread))
-    return white._replace(mix=mix), (singular & enough) | ~varies.any(), whitened

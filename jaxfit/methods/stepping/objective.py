@@ -1,34 +1,37 @@
-"""A user's loss and gradient, called on a dense dataset in the way that their signatures allow."""
+"""The loss and its gradient, ours or a user's, as functions of a line and a batch of points."""
 
 import contextlib
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
+from jax.tree_util import Partial
 
 from jaxfit.methods.stepping.closures import Closed
 from jaxfit.methods.stepping.tracing import Traced, trace
-from jaxfit.model import Line
+from jaxfit.model import Line, squared_error, squared_error_grad
+from jaxfit.numerics.control import choose
 from jaxfit.numerics.floats import Array
+from jaxfit.numerics.sums import FEW_COLUMNS, sum_each
+from jaxfit.step import bind, weights_parameter
+
+NEEDS_VALUES = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
+"""What JAX raises when NumPy, `float` or `if` is given a traced array."""
+_IN_JAX = "is compiled, so it must be written with jax.numpy, not with NumPy, float() or an if on its arguments"
+LOSS_IN_NUMPY = f"loss {_IN_JAX}: loss=lambda line, x, y: jnp.mean((jaxfit.predict(line, x) - y) ** 2)"
+GRAD_IN_NUMPY = (
+    f"grad {_IN_JAX}: return jaxfit.Line(2 * jnp.mean(r * x), 2 * jnp.mean(r)), with r = jaxfit.predict(line, x) - y. "
+    "To check a NumPy gradient as it is, call jaxfit.compare_gradients(grad, x, y)"
+)
 
 
 class Batch(NamedTuple):
     x: Array
     y: Array
     weights: Array
-
-
-def takes_weights(function: Callable) -> bool:
-    parameters = list(inspect.signature(function).parameters.values())
-    if any(parameter.name == "weights" for parameter in parameters):
-        return True
-    fourth = parameters[3] if len(parameters) > 3 else None
-    if fourth is None or fourth.kind == fourth.VAR_KEYWORD:
-        return False
-    return fourth.default is None or fourth.default is fourth.empty
 
 
 def as_line(gradient: object, like: Line) -> Line:
@@ -54,21 +57,20 @@ class OwnFunction:
 
     @staticmethod
     def of(function: Callable) -> "OwnFunction":
-        return OwnFunction(Closed(function, None), takes_weights(function))
+        return OwnFunction(Closed(function, None), weights_parameter(function) is not None)
 
     def traced(self, line: Line, batches: list[Batch], is_gradient: bool) -> "OwnFunction":
         """The arguments hold shapes."""
         function = self.python.content
-        by_name = "weights" in inspect.signature(function).parameters
 
         def call(line: Line, batch: Batch) -> Any:
-            if by_name:
-                result = function(line, batch.x, batch.y, weights=batch.weights)
-            else:
-                result = function(line, *(batch if self.takes_weights else batch[:2]))
+            result = bind(function, batch.x, batch.y, batch.weights if self.takes_weights else None)(line)
             return as_line(result, line) if is_gradient else result
 
-        traces = {batch.y.shape[0]: trace(call, line, batch) for batch in batches}
+        try:
+            traces = {batch.y.shape[0]: trace(call, line, batch) for batch in batches}
+        except NEEDS_VALUES as error:
+            raise TypeError(GRAD_IN_NUMPY if is_gradient else LOSS_IN_NUMPY) from error
         if not self.takes_weights and 1 not in traces:
             point = jax.tree.map(lambda part: part.update(shape=(1, *part.shape[1:])), batches[0])
             with contextlib.suppress(Exception):  # one that cannot take a single point cannot skip a gap
@@ -85,24 +87,63 @@ class OwnFunction:
     def can_skip_points(self) -> bool:
         return self.takes_weights or 1 in self.traces
 
-    def __call__(self, line: Line, batch: Batch, pointwise: bool) -> Any:
-        """Pointwise, one that takes no weights is the weighted mean of its values at single points."""
-        if self.takes_weights or not pointwise:
-            return self.traces[len(batch.y)](line, batch)
-        each = jax.vmap(self.traces[1], (None, 0))(line, jax.tree.map(lambda part: part[:, None], batch))
-        return jax.tree.map(lambda values: jnp.average(values, 0, batch.weights), each)
+    def called(self, pointwise: Array | bool) -> Partial:
+        """As a function of (line, batch). Pointwise, one that takes no weights is the mean of its values at points."""
+        if isinstance(pointwise, bool) or self.takes_weights:
+            return Partial(_by_points if not self.takes_weights and pointwise else _at_once, self.traces)
+        return Partial(_either_way, pointwise, self.traces)
 
 
-def with_gradient(loss: Callable, grad: Callable) -> Callable:
-    """`loss`, with `grad` in place of autodiff, also inside a line search."""
+def _at_once(traces: dict[int, Traced], line: Line, batch: Batch) -> Any:
+    return traces[len(batch.y)](line, batch)
 
-    @jax.custom_jvp
-    def value(line: Line, batch: Batch) -> Array:
-        return loss(line, batch)
 
-    @value.defjvp
-    def value_jvp(primals: tuple[Line, Batch], tangents: tuple[Line, Batch]) -> tuple[Array, Array]:
-        gradient, change = grad(*primals), tangents[0]
-        return loss(*primals), (gradient.coef * change.coef).sum() + gradient.intercept * change.intercept
+def _by_points(traces: dict[int, Traced], line: Line, batch: Batch) -> Any:
+    each = jax.vmap(traces[1], (None, 0))(line, jax.tree.map(lambda part: part[:, None], batch))
+    return jax.tree.map(lambda values: jnp.average(values, 0, batch.weights), each)
 
-    return value
+
+def _either_way(pointwise: Array, traces: dict[int, Traced], line: Line, batch: Batch) -> Any:
+    return choose(pointwise, _by_points(traces, line, batch), _at_once(traces, line, batch))
+
+
+def mean_square(terms: int, by_hand: bool) -> Callable[[Line, Batch], Array]:
+    """The mean squared error, for weights that add up to one."""
+
+    def loss(line: Line, batch: Batch) -> Array:
+        return squared_error(line, *batch)
+
+    if by_hand:
+        return with_gradient(loss, Partial(lambda line, batch: squared_error_grad(line, *batch)))
+    return with_gradient(loss, Partial(_summed_point_gradients)) if terms <= FEW_COLUMNS else loss
+
+
+def _summed_point_gradients(line: Line, batch: Batch) -> Line:
+    """`jax.grad` of the loss, taken point by point: its sums then share one pass, which is three times as fast."""
+
+    def at_point(parts: list[Array], x: Array, y: Array, weights: Array) -> Array:
+        return squared_error(Line(jnp.stack(parts[1:]), parts[0]), x, y, weights)
+
+    points = (values[:, None] for values in batch)
+    intercept, *coef = sum_each(jax.vmap(jax.grad(at_point), (None, 0, 0, 0))([line.intercept, *line.coef], *points))
+    return Line(jnp.stack(coef), intercept)
+
+
+def inner(a: Line, b: Line) -> Array:
+    return (a.coef * b.coef).sum() + a.intercept * b.intercept
+
+
+def with_gradient(loss: Callable[[Line, Batch], Array], grad: Partial) -> Callable[[Line, Batch], Array]:
+    """`loss`, with `grad` as its derivative by the line, also inside a line search."""
+    return lambda line, batch: loss(lax.stop_gradient(line), batch) + _zero_with_gradient(grad, line, batch)
+
+
+@jax.custom_jvp
+def _zero_with_gradient(grad: Partial, line: Line, batch: Batch) -> Array:
+    return jnp.zeros_like(line.intercept)
+
+
+@_zero_with_gradient.defjvp
+def _zero_with_gradient_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    grad, line, batch = primals
+    return _zero_with_gradient(*primals), inner(grad(line, batch), tangents[1])

@@ -3,21 +3,30 @@
 import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxfit.methods.stepping.closures import OFF, Opened, is_comparable, rebuilt
+from jaxfit.methods.stepping.closures import OFF, Opened, has_array_for_number, is_comparable, rebuilt
 from jaxfit.methods.stepping.tracing import Traced, contents, inputs_reaching, trace
 from jaxfit.model import Line
 from jaxfit.numerics.floats import Array
+from jaxfit.step import HOW_TO_SWEEP, require_shapes
 
 ANY_RATE = 0.5
 BY_DIFFERENCES = ("scale_by_lbfgs.", "scale_by_zoom_linesearch.", "scale_by_backtracking_linesearch.")
 """Optax's transformations that read the parameters only to compare nearby ones."""
+
+
+class Traits(NamedTuple):
+    follows_gradient: bool = True
+    """It neither decays, constrains nor freezes a parameter, so it seeks the same line in any coordinates."""
+    rests: bool = True
+    """It leaves a parameter alone while its gradient is zero."""
+    intercept_shape: tuple[int, ...] = ()
 
 
 @jax.tree_util.register_dataclass
@@ -25,13 +34,11 @@ BY_DIFFERENCES = ("scale_by_lbfgs.", "scale_by_zoom_linesearch.", "scale_by_back
 class Optimizer:
     parts: Any
     """As `closures.opened` gives them. The other fields are known once the optimizer has been `examined`."""
-    tracers: list[jax.core.Tracer] = field(default_factory=list)
-    """Those that a user's functions close over."""
+    tracers: list[Array] = field(default_factory=list)
+    """Those that a user's functions read from elsewhere than their closures."""
     identity: Hashable = field(default=None, metadata={"static": True})
     """What a user's functions trace to."""
-    follows_gradient: bool = field(default=True, metadata={"static": True})
-    """It neither decays, constrains nor freezes a parameter, so it seeks the same line in any coordinates."""
-    intercept_shape: tuple[int, ...] = field(default=(), metadata={"static": True})
+    traits: Traits = field(default=Traits(), metadata={"static": True})
 
     def examined(self, line: Line) -> "Optimizer":
         """`line` holds the shapes of the parameters."""
@@ -39,38 +46,48 @@ class Optimizer:
         if not is_comparable(self.parts):
             steps, _ = _two_steps(self.parts, line, lambda _: None)
             identity = steps.program.key, *map(contents, steps.arrays)
-            tracers = [array for array in steps.arrays if isinstance(array, jax.core.Tracer)]
-        follows_gradient, intercept_shape = _traits(
-            jax.tree.structure(self.parts), line.coef.size, line.coef.dtype, identity
-        )
-        return replace(
-            self, tracers=tracers, identity=identity, follows_gradient=follows_gradient, intercept_shape=intercept_shape
-        )
+            tracers = [_out_of_reach(array) for array in steps.arrays if isinstance(array, jax.core.Tracer)]
+        numbers, tree = jax.tree.flatten(self.parts)
+        shapes = tuple(getattr(number, "shape", ()) for number in numbers)
+        traits = _traits(tree, shapes, line.coef.size, line.coef.dtype, identity)
+        return replace(self, tracers=tracers, identity=identity, traits=traits)
 
     def built(self) -> optax.GradientTransformationExtraArgs:
-        return _on_lines(rebuilt(self.parts), self.intercept_shape)
+        return _on_lines(rebuilt(self.parts), self.traits.intercept_shape)
+
+
+@jax.custom_jvp
+def _out_of_reach(tracer: Array) -> Array:
+    """One that the optimizer holds in some other way than in a closure. Its derivative would be lost."""
+    return tracer
+
+
+@_out_of_reach.defjvp
+def _out_of_reach_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    raise TypeError(
+        "To differentiate by a number of an optimizer, pass it to Optax or close over it, "
+        "as in optax.sgd(rate) or optax.sgd(lambda step: rate / (1 + step))"
+    )
 
 
 @functools.lru_cache
-def _traits(tree: Any, terms: int, dtype: np.dtype, identity: Hashable) -> tuple[bool, tuple[int, ...]]:
+def _traits(tree: Any, shapes: tuple, terms: int, dtype: np.dtype, identity: Hashable) -> Traits:
     line = Line(np.zeros(terms, dtype), np.zeros((), dtype))
-    parts = tree.unflatten([np.array(ANY_RATE, dtype)] * tree.num_leaves)
+    parts = tree.unflatten([np.full(shape, ANY_RATE, dtype) for shape in shapes])
     steps, intercept_shape = _two_steps(parts, line, _skip_if_harmless)
     parameters, gradient = slice(0, 2), slice(2, 4)
     by_gradient_alone = all(
         any(used[gradient]) and not any(used[parameters]) for used in inputs_reaching(steps.program)
     )
-    return by_gradient_alone and not _holds_some_still(steps, line, parts), intercept_shape
-
-
-def _holds_some_still(steps: Traced, line: Line, parts: Any) -> bool:
-    """As a mask or a rate of zero does. Only a run shows that."""
     if any(isinstance(array, jax.core.Tracer) for array in steps.arrays):
-        return False
-    ones = jax.tree.map(lambda part: np.ones(part.shape, part.dtype), line)
+        return Traits(by_gradient_alone, False, intercept_shape)
+    # A mask, a rate of zero or added noise shows only in a run.
+    ones = jax.tree.map(np.ones_like, line)
     with jax.core.eval_context():
-        moves = np.append(*jax.jit(steps.__call__)(ones, ones, ones.intercept, parts)) != 0
-    return bool(moves.any() and not moves.all())
+        run = jax.jit(steps.__call__)
+        moves, drifts = (np.append(*run(ones, pull, ones.intercept, parts)) != 0 for pull in (ones, line))
+    holds_some_still = bool(moves.any() and not moves.all())
+    return Traits(by_gradient_alone and not holds_some_still, not drifts.any(), intercept_shape)
 
 
 def _skip_if_harmless(node: Opened) -> Callable | None:
@@ -92,13 +109,15 @@ def _two_steps(parts: Any, line: Line, substitute: Callable) -> tuple[Traced, tu
             updates, state = optimizer.update(gradient, state, line, **extra)
         return updates
 
-    rates = jax.tree.map(lambda _: line.intercept, parts)
+    rates = jax.tree.map(lambda rate: jax.ShapeDtypeStruct(jnp.shape(rate), line.coef.dtype), parts)
     errors = []
     for shape in ((), (1,)):  # some optimizers, such as SM3, take no scalar parameter
         try:
             return trace(functools.partial(second_update, shape), line, line, line.intercept, rates), shape
         except Exception as error:  # the user's code may raise anything
             errors.append(error)
+    if has_array_for_number(parts):
+        raise TypeError(f"This optimizer was given an array where a number belongs. {HOW_TO_SWEEP}") from errors[0]
     raise TypeError(
         "This optimizer cannot run in a fit, where the parameters are one Line, the gradient is that of the whole "
         f"loss, and the extra arguments of update are value, grad and value_fn. It raised {errors[0]!r}"
@@ -118,8 +137,7 @@ def _on_lines(optimizer: Any, intercept_shape: tuple[int, ...]) -> optax.Gradien
     def update(gradient: Line, state: Any, line: Line, *, value: Array, grad: Line, value_fn: Callable) -> tuple:
         extra = {"value": value, "grad": inward(grad), "value_fn": lambda line: value_fn(outward(line))}
         updates, state = optimizer.update(inward(gradient), state, inward(line), **extra)
-        if (found := jax.tree.map(jnp.shape, updates)) != (wanted := jax.tree.map(jnp.shape, inward(line))):
-            raise ValueError(f"The updates have the shapes {found}, and the parameters {wanted}")
+        require_shapes(updates, inward(line))
         return outward(updates), state
 
     def init(params: Any) -> optax.OptState:
