@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.extend.core import get_opaque_trace_state
 
 from jaxfit.model import Line, mse
 from jaxfit.numerics.floats import Array, namespace
@@ -19,6 +20,12 @@ HOW_TO_SWEEP = (
     "An optimizer takes one number for each setting. To try several, map over them: "
     "jax.vmap(lambda rate: jaxfit.fit(x, y, jaxfit.GradientDescent(optax.sgd(rate))))(rates)"
 )
+
+
+def _is_tracing() -> bool:
+    here = get_opaque_trace_state()
+    with jax.core.eval_context():
+        return here != get_opaque_trace_state()
 
 
 def _keeping_float64(step: Step) -> Step:
@@ -32,14 +39,11 @@ def _keeping_float64(step: Step) -> Step:
 
     @functools.wraps(step)
     def call(line: Line, state: Any, x: Array, y: Array, optimizer: Any, **options: Any) -> Any:
-        if namespace(*line, x, y, options.get("weights")) is np:
-            wide = Line(*(np.asarray(part, float) for part in line))
-            with jax.enable_x64(True):
-                results = step(wide, jax.tree.map(widened, state), x, y, optimizer, **options)
-            # The optimizer or the loss may hold a tracer, and the caller's trace then sets the precision.
-            if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(results)):
-                return jax.tree.map(on_host, results)
-        return step(line, state, x, y, optimizer, **options)
+        if namespace(*line, x, y, options.get("weights")) is jnp or _is_tracing():
+            return step(line, state, x, y, optimizer, **options)
+        line, state = Line(*(np.asarray(part, float) for part in line)), jax.tree.map(widened, state)
+        with jax.enable_x64(True):
+            return jax.tree.map(on_host, step(line, state, x, y, optimizer, **options))
 
     return cast(Step, call)
 
