@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxfit.extras import require
 from jaxfit.numerics.floats import Array
-from jaxfit.report.figures import Axis, legend, new_axes
+from jaxfit.report.figures import Axis, is_single, legend, new_axes
+from jaxfit.report.styles import Style, add_colour_bar
 
 MOST_BARS = 2000
 """More error bars than this, or corners of a band, cannot be told apart and are slow to draw."""
@@ -24,6 +25,10 @@ class Points(NamedTuple):
     outliers: Array | None = None
     y_bars: Bounds | None = None
     x_bars: Bounds | None = None
+    are_results: bool = False
+    """They differ between fits of the same data, so they carry the fit's label and colour."""
+    are_shared: bool = False
+    """They belong to all the fits on their Axes."""
 
 
 class Curve(NamedTuple):
@@ -32,15 +37,19 @@ class Curve(NamedTuple):
     label: str = ""
     band: Bounds | None = None
     band_label: str = ""
+    run: Any = None
+    """The descent that it shows. Its artist keeps this, so that a later call can frame all the runs on the Axes."""
 
 
-class Panel(NamedTuple):
+class Layer(NamedTuple):
+    """What one dataset adds to an Axes."""
+
     x: Axis
     y: Axis
     points: Points | None = None
     curve: Curve | None = None
     title: str = ""
-    logarithmic: bool = False
+    style: Style = Style()
 
 
 class Map(NamedTuple):
@@ -54,44 +63,68 @@ class Map(NamedTuple):
     """The first row goes at the top, as in an image."""
 
 
-def panels(shown: Sequence[Panel], total: int, ax: Any = None, grid: bool = False) -> Any:
-    """Each panel on its own axes, or all on `ax` if that is a single one. `total` counts those left out too."""
-    note = f"The first {len(shown)} of {total:,}" if total > len(shown) else ""
-    if ax is not None and not np.ndim(ax) and len(shown) > 1:
-        for panel in shown:
-            _draw(ax, panel, overlaid=True)
-        if note:
-            ax.set_title(note)
-        return ax
+def panels(shown: Sequence[Sequence[Layer]], note: str, ax: Any = None, grid: bool = False) -> Any:
+    """Each sequence of layers on its own Axes, or all on `ax` if that is a single one. `note` heads them."""
+    if is_single(ax):
+        shown = [[layer for layers in shown for layer in layers]]
     axes = new_axes(len(shown)) if ax is None else np.ravel(ax)
-    for one, panel in zip(axes, shown, strict=False):
-        _draw(one, panel, brief=len(shown) > 1)
-    if note and ax is None:
+    for one, layers in zip(axes, shown, strict=False):
+        _overlay(one, layers, brief=len(shown) > 1 or len(layers) > 1)
+    if note and ax is None and grid:
         axes[0].figure.suptitle(note)
     elif note:
-        axes[0].set_title(f"{note}\n{shown[0].title}", fontsize="medium", parse_math=False)
+        axes[0].set_title(f"{note}\n{axes[0].get_title()}".strip(), fontsize="medium", parse_math=False)
     return ax if ax is not None else axes if grid else axes[0]
 
 
-def _draw(ax: Any, panel: Panel, brief: bool = False, overlaid: bool = False) -> None:
-    points, curve, entries, colour = panel.points, panel.curve, {}, None
-    if curve is not None:
-        label = panel.title if overlaid else curve.label
-        (line,) = ax.plot(panel.x.place(curve.x), curve.y, label=label, zorder=4)
-        colour, entries = line.get_color(), {label: line} if label else {}
-    if points is not None:
-        marks, extra = _points(ax, panel.x, points, colour if overlaid else POINT_COLOUR)
-        entries = (entries or ({panel.title: marks} if overlaid else {})) | extra
-    if curve is not None and curve.band is not None and np.isfinite(curve.band).any():
-        band = _band(ax, panel.x, curve, colour)
-        entries |= {} if brief or overlaid else {curve.band_label: band}
-    if panel.logarithmic:
-        ax.set_yscale("log")
-    panel.x.annotate(ax.xaxis)
-    panel.y.annotate(ax.yaxis)
-    if panel.title and not overlaid:
-        ax.set_title(panel.title, fontsize="medium", parse_math=False)
+def first_of(count: int, total: int) -> str:
+    return f"The first {count:,} of {total:,}" if total > count else ""
+
+
+def _overlay(ax: Any, layers: Sequence[Layer], brief: bool) -> None:
+    titles_differ = len({layer.title for layer in layers}) > 1
+    styles = [layer.style for layer in layers]
+    names = [layer.title if titles_differ and layer.style.label is None else layer.style.label for layer in layers]
+    if len(layers) > MOST_LEGEND_LINES:
+        # Unlabelled curves in the caller's own colours need no key.
+        has_key = styles[0].label is not None or (titles_differ and styles[0].colour is None)
+        colours = add_colour_bar(ax, styles, [name or "" for name in names]) if has_key else [s.colour for s in styles]
+        styles = [Style("", colour) for colour in colours]
+        layers = [layer._replace(curve=layer.curve and layer.curve._replace(band=None)) for layer in layers]
+    else:
+        styles = [style._replace(label=name) for style, name in zip(styles, names, strict=True)]
+    entries: dict[str, Any] = {}
+    for layer, style in zip(layers, styles, strict=True):
+        entries |= _draw(ax, layer, style, brief, overlaid=len(layers) > 1)
+    layers[-1].x.annotate(ax.xaxis)
+    layers[-1].y.annotate(ax.yaxis)
+    if layers[0].title and not titles_differ:
+        ax.set_title(layers[0].title, fontsize="medium", parse_math=False)
     legend(ax, entries)
+
+
+def _draw(ax: Any, layer: Layer, style: Style, brief: bool, overlaid: bool) -> dict[str, Any]:
+    """Gives the layer's entries for the legend."""
+    points, curve, colour = layer.points, layer.curve, style.colour
+    label = curve.label if style.label is None and curve is not None else style.label
+    has_company = overlaid or style.is_given or bool(ax.lines)
+    named = None
+    entries: dict[str, Any] = {}
+    if curve is not None:
+        (named,) = ax.plot(layer.x.place(curve.x), curve.y, color=colour, zorder=4)
+        named.jaxfit_run, colour = curve.run, named.get_color()
+    if points is not None:
+        coloured = has_company if points.are_results else overlaid and not points.are_shared
+        marks, entries = _points(ax, layer.x, points, colour if coloured else POINT_COLOUR)
+        if named is None or (points.are_results and style.label is not None):
+            named = marks
+    if curve is not None and curve.band is not None and np.isfinite(curve.band).any():
+        band = _band(ax, layer.x, curve, colour)
+        entries |= {} if brief or style.label is not None else {curve.band_label: band}
+    if not label or named is None:
+        return entries
+    named.set_label(label)
+    return {label: named} | entries
 
 
 def _dots(count: int) -> dict[str, Any]:
@@ -107,7 +140,7 @@ def _points(ax: Any, axis: Axis, points: Points, colour: Any) -> tuple[Any, dict
     kept, entries = present & ~outliers, {}
     (marks,) = ax.plot(axis.place(points.x[kept]), points.y[kept], color=colour, zorder=3, **_dots(int(kept.sum())))
     if count := int(outliers.sum()):
-        style = _dots(count) | {"color": OUTLIER_COLOUR if colour == POINT_COLOUR else colour, "zorder": 2.5}
+        style = _dots(count) | {"color": OUTLIER_COLOUR if colour is POINT_COLOUR else marks.get_color(), "zorder": 2.5}
         style |= {"marker": "x", "markeredgewidth": 1} if count <= MOST_VECTOR_POINTS else {"markersize": 1.2}
         (entries["outliers"],) = ax.plot(axis.place(points.x[outliers]), points.y[outliers], label="outliers", **style)
     rows = np.flatnonzero(present)
@@ -144,8 +177,8 @@ def maps(shown: Sequence[Map], total: int, ax: Any = None) -> Any:
     axes = new_axes(len(shown)) if ax is None else np.ravel(ax)
     for one, grid in zip(axes, shown, strict=False):
         _map(one, grid)
-    if total > len(shown):
-        axes[0].figure.suptitle(f"The first {len(shown)} of {total:,}")
+    if note := first_of(len(shown), total):
+        axes[0].figure.suptitle(note)
     return ax if ax is not None else axes if total > 1 else axes[0]
 
 

@@ -10,6 +10,7 @@ from jaxfit.extras import require
 from jaxfit.numerics.floats import Array
 
 MOST_PANELS = 16
+MOST_OVERLAID = 500
 MOST_TICKS = 24
 MOST_POINTS_AVOIDED = 20_000
 """Among more, finding a free corner for the legend is slow."""
@@ -45,9 +46,16 @@ class Axis(NamedTuple):
             axis.set_major_locator(require("matplotlib.ticker", "plot").MaxNLocator("auto", integer=True))
 
 
-def room(ax: Any) -> int:
-    """How many datasets to draw."""
-    return int(np.size(ax)) if np.ndim(ax) else MOST_PANELS
+def is_single(ax: Any) -> bool:
+    """Whether `ax` is one Axes, which takes all datasets."""
+    return ax is not None and not np.ndim(ax)
+
+
+def room(ax: Any, together: bool = False) -> int:
+    """How many datasets to draw. `together` says that they share the Axes of a new figure."""
+    if np.ndim(ax):
+        return int(np.size(ax))
+    return MOST_OVERLAID if together or is_single(ax) else MOST_PANELS
 
 
 def new_axes(count: int, **options: Any) -> np.ndarray:

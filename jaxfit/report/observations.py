@@ -24,12 +24,22 @@ class Observed(NamedTuple):
     y: Double
     sigma: Array | None
     sigma_x: Array | None
+    weights: Array | None
 
 
 class Observations:
-    """Reads x, y and error bars by the rules of `fit`."""
+    """Reads x, y, weights and error bars by the rules of `fit`."""
 
-    def __init__(self, context: Context, shape: tuple[int, ...], given: dict[str, Any], groups: Any, data: Any) -> None:
+    def __init__(
+        self,
+        context: Context,
+        shape: tuple[int, ...],
+        given: dict[str, Any],
+        groups: Any,
+        data: Any,
+        sigma: Array | None,
+    ) -> None:
+        """`sigma` is each dataset's error bar, for where none is given."""
         if data is not None:
             given = given | _remembered(context, given)
         if given["x"] is None or given["y"] is None:
@@ -38,14 +48,16 @@ class Observations:
         named = context.dimensions is not None and is_labelled(given["y"])
         axis = context.dimensions.sample if named and context.dimensions else context.axis
         found = inputs.prepare(given, table=data, axis=axis, degree=1, intercept=True, per=context.per)
-        self._data, self._context = found.data, context
+        self._data, self._context, self._sigma = found.data, context, sigma
         self._codes = _codes(context, groups, found.lookup, found.data.n)
 
         batch = list(shape)
         if context.groups is not None:
             del batch[context.axis]
-        if found.data.batch != tuple(batch):
+        if found.data.batch not in (tuple(batch), ()):
             raise ValueError(f"x and y hold a batch of shape {found.data.batch}, but the fit's is {tuple(batch)}")
+        self.are_shared = bool(shape) and not found.data.batch and context.groups is None
+        """One dataset serves the whole batch, as after `jax.vmap` over a setting."""
         if found.data.form.features != context.form.features:
             raise ValueError(f"The fit has {context.form.features} features, but x has {found.data.form.features}")
         if len(found.x_names) > 1 and found.x_names != context.x_names and set(found.x_names) == set(context.x_names):
@@ -59,6 +71,7 @@ class Observations:
         """The points of one dataset of the fit."""
         data, place = self._data, list(index)
         rows = slice(None) if self._codes is None else np.flatnonzero(self._codes == place.pop(self._context.axis))
+        place = place[: len(data.batch)]
         fields = {
             name: np.asarray(v[tuple(i if size > 1 else 0 for i, size in zip(place, v.shape, strict=False))])[rows]
             for name, v in data.fields.items()
@@ -67,7 +80,8 @@ class Observations:
             Values(fields[name], ticks, low=fields.get(f"{name}_low")).double()
             for name, ticks in zip("xy", data.form.ticks, strict=True)
         )
-        return Observed(x, y, fields.get("sigma"), fields.get("sigma_x"))
+        sigma = fields.get("sigma", None if self._sigma is None else self._sigma[index])
+        return Observed(x, y, sigma, fields.get("sigma_x"), fields.get("weights"))
 
 
 def _remembered(context: Context, given: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """What each kind of plot shows of a fit."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -8,22 +8,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxfit.extras import require
-from jaxfit.inputs.context import Context, Groups
+from jaxfit.inputs.context import Context
 from jaxfit.numerics.double import Double
 from jaxfit.numerics.floats import Array
-from jaxfit.report import drawing, tables
-from jaxfit.report.drawing import Bounds, Curve, Map, Panel, Points
-from jaxfit.report.figures import Axis, room
-from jaxfit.report.observations import Observations, Observed, positions
-from jaxfit.report.text import number, term_names
+from jaxfit.report import descents, drawing, tables
+from jaxfit.report.drawing import Bounds, Curve, Layer, Points, first_of
+from jaxfit.report.figures import MOST_PANELS, Axis, is_single, room
+from jaxfit.report.observations import Observations, Observed
+from jaxfit.report.slopes import plot_slopes
+from jaxfit.report.styles import Styles
+from jaxfit.report.surfaces import Surface
+from jaxfit.report.text import band_label, number, title_of
 from jaxfit.status import Status
 
 if TYPE_CHECKING:
     from jaxfit.fitted import Fit
 
-KINDS = ("line", "residuals", "slope", "loss")
+KINDS = ("line", "residuals", "slope", "loss", "path")
+USUAL_LEVEL = 0.95
 CURVE_POINTS = 200
 LONGEST_EQUATION = 48
+NO_CURVE = Curve(np.empty(0), np.empty(0))
+"""Keeps the place of a failed fit in the legend."""
 
 Index = tuple[int, ...]
 
@@ -42,7 +48,11 @@ def plot(
     sigma_x: Any = None,
     groups: Any = None,
     data: Any = None,
-    level: float = 0.95,
+    level: float = USUAL_LEVEL,
+    label: Any = None,
+    color: Any = None,
+    weights: Any = None,
+    loss: Callable | None = None,
 ) -> Any:
     """Draw a fit, and return the Axes, or a flat array of them for a grid.
 
@@ -58,28 +68,80 @@ def plot(
         raise ValueError(f"The fit has shape {fit.shape}, so there is nothing to plot")
     if kind in ("slope", "loss") and (sigma is not None or sigma_x is not None):
         raise ValueError(f"kind={kind!r} draws no points, so it takes no error bars")
+    if kind == "path" and (sigma_x is not None or level != USUAL_LEVEL):
+        raise ValueError("kind='path' draws no error bars or bands, so it takes no sigma_x or level")
+    if kind != "path" and (weights is not None or loss is not None):
+        raise ValueError("weights and loss describe the contours of kind='path', and have no meaning in other plots")
     if kind == "slope":
-        return _slopes(fit, context, x, data, level, ax)
+        return plot_slopes(fit, context, x, data, level, ax, label, color)
 
+    total = prod(fit.shape)
+    styles = Styles(label, color, total)
+    if kind in ("loss", "path"):
+        descents.check(fit, context, kind)
     if kind == "loss":
-        shown = [_loss(one)._replace(title=title) for _, one, title in _datasets(fit, context, room(ax))]
-    elif context.window is not None:
+        together = ax is None and (styles.are_given or total > MOST_PANELS)
+        layers = _layers(fit, context, styles, room(ax, together), lambda _, one: descents.loss_layer(one))
+        return descents.frame_losses(_show(fit, layers, ax, together))
+    if context.window is not None:
         raise ValueError(f"kind={kind!r} needs one window and its points: f[i].plot(x[rows], y[rows])")
-    else:
-        given = {"x": x, "y": y, "sigma": sigma, "sigma_x": sigma_x}
-        observed, shown = Observations(context, fit.shape, given, groups, data), []
-        for index, one, title in _datasets(fit, context, room(ax)):
-            dataset = observed[index]
-            if dataset.sigma is None and fitted_sigma is not None:
-                dataset = dataset._replace(sigma=fitted_sigma[index])
-            if kind == "residuals":
-                panel = _residuals(one, dataset, observed)
-            else:
-                panel = _line(one, context, dataset, observed, level)
-            assert panel.points is not None
-            points = panel.points._replace(outliers=_outliers(fit, context, index, len(panel.points.x)))
-            shown.append(panel._replace(points=points, title=title))
-    return drawing.panels(shown, prod(fit.shape), ax, grid=bool(fit.shape))
+
+    given = {"x": x, "y": y, "sigma": sigma, "sigma_x": sigma_x, "weights": weights}
+    observed = Observations(context, fit.shape, given, groups, data, fitted_sigma)
+    if kind == "path":
+        return _paths(fit, context, observed, styles, ax, loss)
+    return _with_points(fit, context, observed, styles, ax, kind, level)
+
+
+def _with_points(
+    fit: "Fit", context: Context, observed: Observations, styles: Styles, ax: Any, kind: str, level: float
+) -> Any:
+    together = observed.are_shared and not np.ndim(ax)
+
+    def layer(index: Index, one: "Fit") -> Layer:
+        dataset = observed[index]
+        plain = (
+            _residuals(one, dataset, observed) if kind == "residuals" else _line(one, context, dataset, observed, level)
+        )
+        assert plain.points is not None
+        are_results = kind == "residuals" or context.form.features > 1
+        if together and not are_results:  # drawn once, and with no outliers, on which the fits may disagree
+            points = None if any(index) else plain.points._replace(are_shared=True)
+            return plain._replace(points=points, curve=plain.curve or NO_CURVE)
+        outliers = _outliers(fit, context, index, len(plain.points.x))
+        return plain._replace(points=plain.points._replace(outliers=outliers, are_results=are_results))
+
+    return _show(fit, _layers(fit, context, styles, room(ax, together), layer), ax, together)
+
+
+def _paths(fit: "Fit", context: Context, observed: Observations, styles: Styles, ax: Any, loss: Callable | None) -> Any:
+    together = not np.ndim(ax) and (observed.are_shared or not fit.shape)
+    if is_single(ax) and not together and prod(fit.shape) > 1:
+        raise ValueError("Each dataset has contours of its own, so kind='path' needs an Axes for each, or no ax")
+    surfaces: list[Surface] = []
+
+    def layer(index: Index, one: "Fit") -> Layer:
+        if not (together and surfaces):
+            surfaces.append(Surface(observed[index], context, loss))
+        return descents.path_layer(one, context, surfaces[-1], observed)
+
+    layers = _layers(fit, context, styles, room(ax, together), layer)
+    descents.check_contours(ax, surfaces)
+    return descents.frame_paths(_show(fit, layers, ax, together), surfaces)
+
+
+def _layers(
+    fit: "Fit", context: Context, styles: Styles, limit: int, layer: Callable[[Index, "Fit"], Layer]
+) -> list[Layer]:
+    return [
+        layer(index, one)._replace(title=title, style=styles[row])
+        for row, (index, one, title) in enumerate(_datasets(fit, context, limit))
+    ]
+
+
+def _show(fit: "Fit", layers: list[Layer], ax: Any, together: bool) -> Any:
+    shown = [layers] if together else [[layer] for layer in layers]
+    return drawing.panels(shown, first_of(len(layers), prod(fit.shape)), ax, grid=bool(fit.shape) and not together)
 
 
 def _usual_kind(fit: "Fit", context: Context, has_points: bool) -> str:
@@ -94,18 +156,9 @@ def _datasets(fit: "Fit", context: Context, limit: int) -> Iterator[tuple[Index,
         return
     keys = tables.keys(context, fit.shape, np.arange(min(limit, prod(fit.shape))))
     for row, index in enumerate(islice(np.ndindex(fit.shape), limit)):
-        title = _title({name: labels[row] for name, labels in keys.items()}) or f"dataset {row}"
+        title = title_of({name: labels[row] for name, labels in keys.items()}) or f"dataset {row}"
         one = fit[index]
         yield index, one, title if one.ok else f"{title} ({Status(int(one.status)).name})"
-
-
-def _text(label: Any) -> str:
-    return str(np.datetime_as_string(label, "auto")) if isinstance(label, np.datetime64) else number(label)
-
-
-def _title(labels: dict[str, Any]) -> str:
-    unnamed = list(labels) in (["group"], ["y"])
-    return ", ".join(_text(label) if unnamed else f"{name} = {_text(label)}" for name, label in labels.items())
 
 
 def _outliers(fit: "Fit", context: Context, index: Index, n: int) -> Array | None:
@@ -127,19 +180,19 @@ def _extent(values: Array) -> Array:
     return np.array([finite.min(), finite.max()]) if finite.size else np.full(2, np.nan)
 
 
-def _line(fit: "Fit", context: Context, dataset: Observed, observed: Observations, level: float) -> Panel:
+def _line(fit: "Fit", context: Context, dataset: Observed, observed: Observations, level: float) -> Layer:
     y, name = dataset.y.high, observed.y_name
     if context.form.features > 1:
         fitted = fit.predict(dataset.x)
         ends = _extent(np.where(np.isfinite(y), fitted, np.nan))
         points = Points(fitted, y, y_bars=_bars(y, dataset.sigma))
-        return Panel(Axis(f"fitted {name}"), Axis(f"observed {name}"), points, Curve(ends, ends, "observed = fitted"))
+        return Layer(Axis(f"fitted {name}"), Axis(f"observed {name}"), points, Curve(ends, ends, "observed = fitted"))
     x = dataset.x.high[:, 0]
     points = Points(x, y, None, _bars(y, dataset.sigma), _bars(x, dataset.sigma_x))
     present = np.isfinite(x) & np.isfinite(y)
     drawable = present.any() and not np.isnan(fit.coef).any()
     curve = _curve(fit, context, x[present], y[present], level, observed.x_axis) if drawable else None
-    return Panel(observed.x_axis, Axis(name), points, curve)
+    return Layer(observed.x_axis, Axis(name), points, curve)
 
 
 def _curve(fit: "Fit", context: Context, x: Array, y: Array, level: float, axis: Axis) -> Curve:
@@ -152,7 +205,7 @@ def _curve(fit: "Fit", context: Context, x: Array, y: Array, level: float, axis:
     along = np.linspace(x.min(), x.max(), CURVE_POINTS)
     at = Double.of(along[:, None])
     band = fit.interval(at, level)
-    return Curve(along, fit.predict(at), label, band, _band_label(level))
+    return Curve(along, fit.predict(at), label, band, band_label(level))
 
 
 def _label(fit: "Fit", context: Context, axis: Axis) -> str:
@@ -162,11 +215,7 @@ def _label(fit: "Fit", context: Context, axis: Axis) -> str:
     return equation if len(equation) <= LONGEST_EQUATION else context.method.__name__
 
 
-def _band_label(level: float) -> str:
-    return f"{100 * level:g}% confidence"
-
-
-def _residuals(fit: "Fit", dataset: Observed, observed: Observations) -> Panel:
+def _residuals(fit: "Fit", dataset: Observed, observed: Observations) -> Layer:
     x, x_axis, y_axis = dataset.x.high[:, 0], observed.x_axis, Axis(f"residual of {observed.y_name}")
     left = fit.residuals(dataset.x, dataset.y)
     if dataset.x.high.shape[1] > 1:
@@ -178,106 +227,4 @@ def _residuals(fit: "Fit", dataset: Observed, observed: Observations) -> Panel:
         points = Points(x, left, None, _bars(left, dataset.sigma_x), _bars(x, dataset.sigma))
     else:
         points = Points(x, left, None, _bars(left, dataset.sigma), _bars(x, dataset.sigma_x))
-    return Panel(x_axis, y_axis, points, Curve(_extent(x), np.zeros(2)))
-
-
-def _loss(fit: "Fit") -> Panel:
-    if not hasattr(fit, "history"):
-        raise ValueError("kind='loss' needs a fit made with GradientDescent(history=True)")
-    loss = fit.history
-    positive = bool((loss > 0).any() and not (loss < 0).any())
-    return Panel(Axis("step", whole=True), Axis("loss"), curve=Curve(np.arange(len(loss)), loss), logarithmic=positive)
-
-
-def _slopes(fit: "Fit", context: Context, x: Any, data: Any, level: float, ax: Any) -> Any:
-    terms = term_names(context)
-    names = [f"coefficient of {term}" for term in terms]
-    if len(terms) == 1:
-        names = [f"slope per {context.per}" if context.x_time else "slope"]
-    if len(context.y_names) == 1 and len(fit.shape) == 2 and context.window is None:
-        names = [f"{context.y_names[0]}: {name}" for name in names]
-    if context.window is not None:
-        total = len(names) * prod(fit.shape) // fit.shape[context.axis]
-        total *= 1 if context.groups is None else len(fit.labels)
-        shown = list(islice(_windows(fit, context, names, x, data, level), room(ax)))
-        return drawing.panels(shown, total, ax, grid=total > 1)
-    if len(fit.shape) not in (1, 2):
-        raise ValueError(f"kind='slope' needs windows or a batch of one or two axes, but the fit has shape {fit.shape}")
-    first = list(enumerate(names))[: room(ax)]
-    if len(fit.shape) == 2:
-        (y_axis, rows, labelled), (x_axis, columns, _) = (
-            _batch_axis(context, fit.shape, 0),
-            _batch_axis(context, fit.shape, 1),
-        )
-        grids = [Map(x_axis, y_axis, columns, rows, fit.coef[..., j], name, not labelled) for j, name in first]
-        return drawing.maps(grids, len(names), ax)
-    (axis, places, _), bounds = _batch_axis(context, fit.shape, 0), fit.conf_int(level)
-    shown = []
-    for j, name in first:
-        points = Points(places, fit.coef[:, j], y_bars=tuple(bounds[:, j + 1].T))
-        shown.append(Panel(axis, Axis(name), points, title=f"{name}, {_band_label(level)}"))
-    return drawing.panels(shown, len(names), ax, grid=len(names) > 1)
-
-
-def _batch_axis(context: Context, shape: tuple[int, ...], axis: int) -> tuple[Axis, Array, bool]:
-    """An axis of the batch, the places of the datasets along it, and whether those are coordinates."""
-    size, dim = shape[axis], tables.dimension_names(context, len(shape))[axis]
-    counted, labels = np.arange(size, dtype=float), None
-    if context.groups is not None and context.window is None and axis == context.axis % len(shape):
-        labels = [", ".join(map(_text, row)) for row in zip(*context.groups.columns.values(), strict=True)]
-    elif context.dimensions is not None and dim in context.dimensions.coords:
-        coordinate = context.dimensions.coords[dim].values
-        if coordinate.dtype.kind in "fiumM":
-            known, places = positions(coordinate, str(dim), context.per)
-            if (np.diff(places) > 0).all() or (np.diff(places) < 0).all():
-                return known, places, True
-        labels = list(map(_text, coordinate))
-    elif axis == 0 and len(context.y_names) == size > 1:
-        dim, labels = "", list(context.y_names)
-    elif context.dimensions is None:
-        is_series = context.window is not None and axis == context.axis % len(shape)
-        dim = "point" if is_series else "dataset" if len(shape) == 1 + context.replaces_axis else f"axis {axis}"
-    return Axis(str(dim), names=labels, whole=True), counted, False
-
-
-def _windows(fit: "Fit", context: Context, names: list[str], x: Any, data: Any, level: float) -> Iterator[Panel]:
-    """A panel for each series, group and term."""
-    along = context.axis % len(fit.shape)
-    axes = [_batch_axis(context, fit.shape, along)[:2]]
-    if x is None and data is not None and len(context.x_names) == 1:
-        x = context.x_names[0]
-    if x is not None:
-        axes.insert(0, positions(x, "x", context.per, data))
-    coef = np.moveaxis(np.asarray(fit.coef), along, -2)
-    bounds = np.moveaxis(np.asarray(fit.conf_int(level)), along, -3)
-    others = [_batch_axis(context, fit.shape, axis) for axis in range(len(fit.shape)) if axis != along]
-    for index in np.ndindex(coef.shape[:-2]):
-        series = [_place_text(axis, places, i) for (axis, places, _), i in zip(others, index, strict=True)]
-        for group, rows in _rows_by_group(context.groups):
-            # An x that does not rise, such as a market's returns, is no place along the series.
-            usable = (one for one in axes if one[1].shape == (fit.shape[along],) and _rises(one[1][rows]))
-            axis, places = next(usable, (Axis("point", whole=True), np.arange(fit.shape[along])))
-            for j, name in enumerate(names):
-                band = tuple(bounds[index][rows, j + 1].T)
-                label = f"last {context.window:,} points"
-                curve = Curve(places[rows], coef[index][rows, j], label, band, _band_label(level))
-                title = ", ".join([*series, *group, *([name] if len(names) > 1 else [])])
-                yield Panel(axis, Axis(name), curve=curve, title=title)
-
-
-def _rises(places: Array) -> bool:
-    return bool((np.diff(places[np.isfinite(places)]) >= 0).all())
-
-
-def _place_text(axis: Axis, places: Array, i: int) -> str:
-    text = _text(axis.place(places)[i]) if axis.names is None else axis.names[i]
-    return f"{axis.label} = {text}" if axis.label else text
-
-
-def _rows_by_group(groups: Groups | None) -> Iterator[tuple[list[str], Any]]:
-    if groups is None:
-        yield [], slice(None)
-        return
-    codes = np.asarray(groups.codes)
-    for code in range(len(next(iter(groups.columns.values())))):
-        yield [_title({name: labels[code] for name, labels in groups.columns.items()})], codes == code
+    return Layer(x_axis, y_axis, points, Curve(_extent(x), np.zeros(2)))

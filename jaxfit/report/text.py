@@ -18,6 +18,22 @@ def number(value: object, digits: int = 6) -> str:
     return f"{value + 0.0:.{digits}g}" if isinstance(value, float | np.floating) else str(value)
 
 
+def label_text(label: Any, digits: int = 6) -> str:
+    return str(np.datetime_as_string(label, "auto")) if isinstance(label, np.datetime64) else number(label, digits)
+
+
+def title_of(labels: dict[str, Any]) -> str:
+    """A dataset's title, from its labels by the names of their columns."""
+    unnamed = list(labels) in (["group"], ["y"])
+    return ", ".join(
+        label_text(label) if unnamed else f"{name} = {label_text(label)}" for name, label in labels.items()
+    )
+
+
+def band_label(level: float) -> str:
+    return f"{100 * level:g}% confidence"
+
+
 def term_names(context: Context) -> list[str]:
     """The features, and then the higher powers of a polynomial."""
     features, degree = context.form.features, context.form.degree
