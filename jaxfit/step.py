@@ -32,7 +32,8 @@ def _keeping_float64(step: Step) -> Step:
     """NumPy in, NumPy out, as for the rest of the model. JAX alone would round to float32."""
 
     def widened(value: Any) -> Any:
-        return np.asarray(value, float) if jnp.issubdtype(jnp.result_type(value), np.floating) else value
+        value = jnp.asarray(value)
+        return value.astype(float) if jnp.issubdtype(value.dtype, np.floating) else value
 
     def on_host(value: Any) -> Any:
         return value if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key) else np.array(value)[()]
@@ -41,8 +42,8 @@ def _keeping_float64(step: Step) -> Step:
     def call(line: Line, state: Any, x: Array, y: Array, optimizer: Any, **options: Any) -> Any:
         if namespace(*line, x, y, options.get("weights")) is jnp or _is_tracing():
             return step(line, state, x, y, optimizer, **options)
-        line, state = Line(*(np.asarray(part, float) for part in line)), jax.tree.map(widened, state)
         with jax.enable_x64(True):
+            line, state = Line(*(jnp.asarray(part, float) for part in line)), jax.tree.map(widened, state)
             return jax.tree.map(on_host, step(line, state, x, y, optimizer, **options))
 
     return cast(Step, call)

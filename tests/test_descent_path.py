@@ -17,7 +17,7 @@ X, Y = jf.datasets.noisy_line(40)
 
 def by_steps(optimizer, steps, x=X, y=Y, **options):
     line = jf.Line(np.zeros(1), np.zeros(()))
-    state, lines, losses = optimizer.init(line), [], []
+    state, lines, losses = optimizer.init(jax.device_put(line)), [], []
     for _ in range(steps):
         lines.append(np.append(*line))
         line, state, value = jf.descent_step(line, state, x, y, optimizer, **options)
