@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import optax
 import peers
-from scipy import stats
+from scipy import optimize, stats
 
 import jaxfit as jf
 from jaxfit.datasets import noisy_line, with_outliers
@@ -115,13 +115,27 @@ def regressions(shape, degree):
     return Case(fitted(x, y, degree=degree), partial(peers.numpy_regressions, x, y, degree))
 
 
-def descent(batch, against_hand=False):
+def descent(batch, against_hand=False, **functions):
     x, y = line(100, batch)
 
-    def run(grad=None):
-        return (jf.fit(x, y, jf.GradientDescent(optax.sgd(0.002), 1000, 0, grad=grad, standardize=False)).slope,)
+    def run(**functions):
+        return (jf.fit(x, y, jf.GradientDescent(optax.sgd(0.002), 1000, 0, standardize=False, **functions)).slope,)
 
-    return Case(run, partial(run, jf.mse_grad) if against_hand else partial(peers.numpy_descent, x, y, 0.002, 1000))
+    peer = partial(run, grad=jf.mse_grad) if against_hand else partial(peers.numpy_descent, x, y, 0.002, 1000)
+    return Case(partial(run, **functions), peer)
+
+
+def bounded(algorithm):
+    """Features with a correlation of 0.8, in units from 0.01 to 100. About half the coefficients end on the bound."""
+    x = rng.normal(size=(10_000, 50, 5)) + 2 * rng.normal(size=(10_000, 50, 1))
+    y = (x * rng.normal(0.5, 1, (10_000, 1, 5))).sum(axis=-1) + rng.normal(size=(10_000, 50))
+    x *= np.logspace(-2, 2, 5)
+
+    def one(x, y):
+        return optimize.lsq_linear(x - x.mean(axis=0), y - y.mean(), (0, np.inf), algorithm).x
+
+    method = jf.GradientDescent(bounds=(0, np.inf))
+    return looped(lambda: (jf.fit(x, y, method).coef,), one, (x, y), 300, 1e-6)
 
 
 def ransacs(threshold, **options):
@@ -281,7 +295,15 @@ ROWS = {
     "cubics-shared": Row("the same with one x", "NumPy, one matrix product", 2, partial(regressions, (1, 200), 3)),
     "descent": Row("1,000 SGD steps, 100 points", "NumPy, hand gradient", 4, partial(descent, None)),
     "descents": Row("the same for 1,000 datasets", "vectorised NumPy", 3, partial(descent, 1000)),
-    "autodiff": Row("the same by `jax.grad`", "the same by `mse_grad`", 1 / 1.1, partial(descent, 1000, True)),
+    "autodiff": Row("the same: `jax.grad` point by point", "`grad=mse_grad`", 1 / 1.1, partial(descent, 1000, True)),
+    "autodiff-plain": Row(
+        "the same by plain `jax.grad(mse)`",
+        "`grad=mse_grad`",
+        None,
+        partial(descent, 1000, True, loss=lambda line, x, y: jf.mse(line, x, y)),
+    ),
+    "bounds": Row("10,000 non-negative fits, 50 × 5", "`lsq_linear`", 20, partial(bounded, "trf")),
+    "bounds-bvls": Row("the same", "`lsq_linear(method='bvls')`", 20, partial(bounded, "bvls")),
     "ransacs": Row("10,000 sets of 200, 40% outliers", "scikit-image, defaults", 300, partial(ransacs, 3.0)),
     "ransacs-early": Row("the same", EARLY, 300, partial(ransacs, 3.0, stop_probability=0.999)),
     "ransacs-auto": Row("the same, no threshold", "scikit-image, defaults", 50, partial(ransacs, None)),

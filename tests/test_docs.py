@@ -37,6 +37,8 @@ def test_page(page, tmp_path, monkeypatch, capsys):
         ("groups", "D   4.0"),
         ("calibration", "unknown: 5.16"),
         ("laser_scan", "4 walls"),
+        ("tune_rate", "excess loss 1.0e-04"),
+        ("learn_weights", "learned weights: 0.0"),
     ],
 )
 def test_example(name, expected, tmp_path, monkeypatch, capsys):
