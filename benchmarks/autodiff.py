@@ -84,7 +84,7 @@ for features in (1, 20):
     for datasets, n in SIZES:
         x = rng.normal(size=(n, features) if datasets == 1 else (datasets, n, features))
         y = x.sum(axis=-1) + 1 + rng.normal(size=x.shape[:-1])
-        steps = int(np.clip(2 * 10**8 // x.size, 100, 20_000))  # enough to outweigh what a call costs
+        steps = int(np.clip(5 * 10**7 // x.size, 50, 5000))  # enough to outweigh what a call costs
         works = [partial(ready, way, *jax.device_put((x, y)), steps) for way in on_device.values()]
         works += [partial(ready, way, x, y, steps) for way in on_host.values()]
         difference = np.ptp([work() for work in works], axis=0).max()

@@ -81,6 +81,13 @@ def test_a_slow_run_does_not_claim_to_have_converged(rng):
     assert f.status == jf.Status.NOT_CONVERGED
 
 
+def test_bounds_far_from_the_data(rng):
+    x, y, _ = problems(rng, 20, 4, 0.9)
+    f = jf.fit(x, 1e-12 * y, jf.GradientDescent(bounds=([1, 1, 1, None], None)))
+    low = np.array([1, 1, 1, -np.inf])
+    assert f.ok.all() and f.coef[0] == pytest.approx(peer(x[0], 1e-12 * y[0], low, np.inf)[0])
+
+
 def test_weights_gaps_powers_and_no_intercept(rng):
     x, weights = rng.uniform(10, 12, 40), rng.uniform(size=40)
     y, powers, low = np.sin(x) + x, x[:, None] ** np.arange(1, 4), np.array([-np.inf, 0, -1])

@@ -137,8 +137,25 @@ def test_a_failed_run_does_not_spoil_the_others():
 
 
 def test_what_is_no_solution_has_no_derivative():
-    method = jf.GradientDescent(optax.sgd(0.01), steps=3)
-    assert np.isnan(jax.jit(jax.grad(lambda y: jf.fit(X, y, method).coef[0]))(Y)).all()
+    gradient = jax.grad(lambda rate, y: jf.fit(X, y, jf.GradientDescent(optax.sgd(rate), steps=3)).coef[0], (0, 1))
+    assert np.isnan(np.append(*jax.jit(gradient)(0.01, Y))).all()
+
+
+def test_the_history_of_a_solution_has_no_derivative_and_spoils_none():
+    def run(y):
+        return jf.fit(X[:, 0], y, jf.GradientDescent(optax.sgd(0.3), steps=50, history=True), window=12)
+
+    assert np.isnan(jax.jit(jax.grad(lambda y: run(y).history[-1, 2]))(Y)[2:]).all()
+    slope = jax.grad(lambda y: jf.fit(X[2:, 0], y[2:]).slope)(Y)
+    assert_allclose(jax.jit(jax.grad(lambda y: run(y).slope[-1]))(Y), slope, atol=1e-9)
+
+
+def test_first_and_second_derivatives_of_the_loss_of_a_run_that_diverged():
+    def loss(rate, shift):
+        return jf.fit(X[:, 0] + shift * W, Y, jf.GradientDescent(optax.sgd(rate), 20, 0, history=True)).history[-1]
+
+    check(jax.jit(jax.jacfwd(loss, 1)), 1.2, 0.1, mode="forward")
+    assert jax.jit(jax.grad(loss))(1.2, 0.1) > 0
 
 
 def decayed(step, rate):

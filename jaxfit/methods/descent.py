@@ -132,6 +132,7 @@ class Descent(Method):
     optimizer: Optimizer | None
     steps: Array | int
     tol: Array | float | None
+    """None for a tol of zero: every step is taken, and none is checked."""
     init: Line | None
     loss: OwnFunction | None
     """None for the mean squared error."""
@@ -141,7 +142,7 @@ class Descent(Method):
     batch_size: int | None = static(None)
     standardize: bool = static(True)
     history: int | None = static(None)
-    """Room for this many steps. It is a power of two, so that another number of steps seldom compiles."""
+    """Room for this many steps. Outside a trace it is rounded up, so that another number seldom compiles."""
     bounds: Box | None = None
     known_steps: int | None = static(None)
     """`steps`, where a derivative may have to go through them."""

@@ -45,6 +45,7 @@ def _attach_jvp(static: tuple, primals: tuple, tangents: tuple) -> tuple[Estimat
 
 def _restated(solver: Solver, fields: Fields, solution: Estimate) -> Estimate:
     solved = (solution.status == int(Status.OK)) | (solution.status == int(Status.NOT_CONVERGED))
+    solved |= _shows_its_failure(solver, solution)
     usable = solver.problem(fields).present & solved
     method = jax.tree.map(partial(_gate, solved), solver.method)
     again = method.differentiable(solver.problem(jax.tree.map(partial(_gate, usable), fields)), solution)
@@ -56,6 +57,14 @@ def _restated(solver: Solver, fields: Fields, solution: Estimate) -> Estimate:
         per_point=solution.per_point,
     )
     return solver.as_declared(estimate, len(fields["y"]))
+
+
+def _shows_its_failure(solver: Solver, solution: Estimate) -> Array | bool:
+    """Outputs that outlive a failure keep their derivatives, unless those could overflow and spoil shared inputs."""
+    outputs = solver.method.outputs(solver.form)
+    kept = [solution.extras[name] for name, output in outputs.items() if output.shows_failure]
+    largest = float(jnp.finfo(solver.dtype).max) ** 0.5
+    return bool(kept) and jnp.stack([jnp.all(jnp.abs(values) < largest) for values in kept]).all()
 
 
 def _gate(open_where: Array, value: Array) -> Array:

@@ -48,9 +48,8 @@ class Criterion:
         if method.loss is None:
             self._loss = mean_square(form.terms, method.by_hand)
         else:
-            self._loss = method.loss.called(pointwise)
-            if method.grad is not None:
-                self._loss = with_gradient(self._loss, method.grad.called(pointwise))
+            own = method.loss.called(pointwise)
+            self._loss = own if method.grad is None else with_gradient(own, method.grad.called(pointwise))
             if pointwise is True:
                 unusable |= ~self._is_mean_over_points(method.own_functions)
         if method.bounds is not None:  # those that are traced have not been checked
@@ -175,7 +174,7 @@ class Criterion:
             return gradient
         return Line(jnp.where(self.box.holds(line.coef, gradient.coef), 0, gradient.coef), gradient.intercept)
 
-    def is_level(self, gradient: Line, tol: Array | float) -> Array:
+    def is_level(self, line: Line, gradient: Line, tol: Array | float) -> Array:
         """In standard coordinates the gradient is twice the distance to the minimum, whatever the data's units."""
         (gradient,) = jax.vjp(self.coordinates.from_standard, self._zero())[1](gradient)
         steepest = jnp.maximum(jnp.abs(gradient.coef).max(), jnp.abs(gradient.intercept)) / self.typical_loss
@@ -183,7 +182,10 @@ class Criterion:
         if not (self._standardize and self._is_mse):
             magnified += self.standard.offsets
         rounding = LEVEL * epsilon(steepest)
-        return steepest <= jnp.maximum(tol, jnp.minimum(rounding * magnified, rounding**0.5))
+        noise = jnp.minimum(rounding * magnified, rounding**0.5)
+        if self.box is not None:  # it may keep the line far from the data, where the residuals are large
+            noise *= jnp.maximum(jnp.abs(self.coordinates.to_standard(line).coef).max(), 1)
+        return steepest <= jnp.maximum(tol, noise)
 
     def estimate(self, line: Line, status: Array) -> Estimate:
         problem, basis = self._problem, self._basis

@@ -1,7 +1,7 @@
 """A descent restated for its derivatives: through its steps if their number is fixed, else through its solution."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -47,6 +47,7 @@ def through_solution(method: "Descent", problem: Problem, solution: Estimate) ->
             "An optimizer that decays, constrains or freezes parameters does not end at the minimum of the loss, so "
             "its solution has no derivative. Use tol=0 to go through its steps, or say the same with loss= or bounds="
         )
+    causes = method, problem.fields
     # The solution is the same whichever way led to it.
     method = replace(method, optimizer=None, init=None, batch_size=None, standardize=True)
     criterion = _criterion(method, problem)
@@ -64,11 +65,12 @@ def through_solution(method: "Descent", problem: Problem, solution: Estimate) ->
         return as_vector(Line(slopes, offset), has_intercept)
 
     is_solution = solution.status == int(Status.OK)
-    is_solution |= criterion.is_level(criterion.unheld(found, gradient), NEARLY_LEVEL)
+    is_solution |= criterion.is_level(found, criterion.unheld(found, gradient), NEARLY_LEVEL)
     if method.loss is None and box is None:
         is_solution &= problem.count >= problem.form.unknowns  # else it is one of many
-    unknowns = _known_only_if(is_solution, as_root_of(equations, as_vector(found, has_intercept)))
-    return criterion.estimate(from_vector(unknowns, has_intercept), solution.status)
+    unknowns = _known_only_if(is_solution, as_root_of(equations, as_vector(found, has_intercept)), causes)
+    logs = {name: _known_only_if(False, log, causes) for name, log in solution.extras.items() if name != "steps"}
+    return criterion.estimate(from_vector(unknowns, has_intercept), solution.status).with_extras(**logs)
 
 
 def _criterion(method: "Descent", problem: Problem) -> Criterion:
@@ -79,12 +81,13 @@ def _criterion(method: "Descent", problem: Problem) -> Criterion:
 
 
 @jax.custom_jvp
-def _known_only_if(known: Array, value: Array) -> Array:
-    """`value`, whose derivative is otherwise NaN."""
+def _known_only_if(known: Array | bool, value: Array, causes: Any) -> Array:
+    """`value`, whose derivative by each of the `causes` is otherwise NaN, and never a plausible zero."""
     return value
 
 
 @_known_only_if.defjvp
 def _known_only_if_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    known, value = primals
-    return value, tangents[1] * jnp.where(known, 1, np.nan).astype(value.dtype)
+    known, value, _ = primals
+    any_change = sum(part.sum().astype(value.dtype) for part in jax.tree.leaves(tangents[2]) if part.dtype.kind == "f")
+    return value, tangents[1] + any_change * jnp.where(known, 0, np.nan).astype(value.dtype)

@@ -152,7 +152,7 @@ class Loop:
     def _has_arrived(self, state: DescentState, value: Array, gradient: Line, tol: Array | float) -> Array:
         criterion, line = self.criterion, state.line
         if self.method.traits.follows_gradient:
-            return criterion.is_level(criterion.unheld(line, gradient), tol)
+            return criterion.is_level(line, criterion.unheld(line, gradient), tol)
         reversal = jax.tree.map(
             lambda g, usual: -2 * g - jnp.copysign(usual, g), gradient, criterion.typical_gradient()
         )
@@ -164,7 +164,7 @@ class Loop:
         # Where the learning rate has fallen to zero, standing still shows nothing.
         responds = (forth.coef != back.coef).any() | (forth.intercept != back.intercept)
         forth_inside = jax.tree.map(jnp.negative, criterion.unheld(line, jax.tree.map(jnp.negative, forth)))
-        return responds & criterion.is_level(jax.tree.map(_unopposed, reversal, forth_inside, back), tol)
+        return responds & criterion.is_level(line, jax.tree.map(_unopposed, reversal, forth_inside, back), tol)
 
 
 def _optimizer(method: "Descent", criterion: Criterion, terms: int) -> optax.GradientTransformationExtraArgs:

@@ -3,11 +3,13 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from jax.tree_util import Partial
 
 from jaxfit.methods.stepping.closures import Closed
@@ -109,13 +111,16 @@ def _either_way(pointwise: Array, traces: dict[int, Traced], line: Line, batch: 
 
 def mean_square(terms: int, by_hand: bool) -> Callable[[Line, Batch], Array]:
     """The mean squared error, for weights that add up to one."""
+    loss = Partial(lambda line, batch: squared_error(line, *batch))
+    if terms > FEW_COLUMNS and not by_hand:
+        return loss
 
-    def loss(line: Line, batch: Batch) -> Array:
-        return squared_error(line, *batch)
+    def gradient(line: Line, batch: Batch) -> Line:
+        coef, intercept = squared_error_grad(line, *batch) if by_hand else _summed_point_gradients(line, batch)
+        # Where the intercept is fixed, XLA would drop its sum, and a lone sum is many times slower than a pair.
+        return Line(coef + 0 * intercept, intercept)
 
-    if by_hand:
-        return with_gradient(loss, Partial(lambda line, batch: squared_error_grad(line, *batch)))
-    return with_gradient(loss, Partial(_summed_point_gradients)) if terms <= FEW_COLUMNS else loss
+    return with_gradient(loss, Partial(gradient))
 
 
 def _summed_point_gradients(line: Line, batch: Batch) -> Line:
@@ -133,17 +138,28 @@ def inner(a: Line, b: Line) -> Array:
     return (a.coef * b.coef).sum() + a.intercept * b.intercept
 
 
-def with_gradient(loss: Callable[[Line, Batch], Array], grad: Partial) -> Callable[[Line, Batch], Array]:
+def with_gradient(loss: Partial, grad: Partial) -> Callable[[Line, Batch], Array]:
     """`loss`, with `grad` as its derivative by the line, also inside a line search."""
-    return lambda line, batch: loss(lax.stop_gradient(line), batch) + _zero_with_gradient(grad, line, batch)
+    return partial(_loss_with_gradient, loss, grad)
 
 
 @jax.custom_jvp
-def _zero_with_gradient(grad: Partial, line: Line, batch: Batch) -> Array:
-    return jnp.zeros_like(line.intercept)
+def _loss_with_gradient(loss: Partial, grad: Partial, line: Line, batch: Batch) -> Array:
+    return loss(line, batch)
 
 
-@_zero_with_gradient.defjvp
-def _zero_with_gradient_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    grad, line, batch = primals
-    return _zero_with_gradient(*primals), inner(grad(line, batch), tangents[1])
+@partial(_loss_with_gradient.defjvp, symbolic_zeros=True)
+def _loss_with_gradient_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    loss, grad, line, batch = primals
+    by_loss, _, by_line, by_batch = tangents
+    change = inner(grad(line, batch), _as_arrays(by_line))
+    # Only when it is needed, as a loss that comes with a gradient may have no derivative of its own.
+    if not all(isinstance(part, SymbolicZero) for part in jax.tree.leaves((by_loss, by_batch))):
+        change += jax.jvp(lambda loss, batch: loss(line, batch), (loss, batch), _as_arrays((by_loss, by_batch)))[1]
+    return _loss_with_gradient(*primals), change
+
+
+def _as_arrays(tangents: Any) -> Any:
+    return jax.tree.map(
+        lambda part: np.zeros(part.shape, part.dtype) if isinstance(part, SymbolicZero) else part, tangents
+    )
