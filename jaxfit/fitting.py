@@ -12,6 +12,7 @@ import numpy as np
 from jaxfit import inputs, layout
 from jaxfit.contract import NO_TICKS, Data, Estimate, Fields, Grouping, Method
 from jaxfit.fitted import Fit, Kept, in_place_of_samples, own_copy
+from jaxfit.fitted.minimum import check_min_points, with_min_points
 from jaxfit.forking import refuse_if_forked
 from jaxfit.inputs import tables, times
 from jaxfit.inputs.context import Context, Dimensions, RowIndex
@@ -37,7 +38,8 @@ def fit(
     sigma: Any = None,
     axis: int | str | None = None,
     groups: Any = None,
-    window: int | None = None,
+    window: Any = None,
+    min_points: int | None = None,
     per: str = "day",
     key: Any = 0,
     progress: bool | None = None,
@@ -55,7 +57,9 @@ def fit(
         sigma: Absolute one-sigma error bars of y, as a scalar or per point.
         axis: The sample axis of y, by default the last. For xarray, a dimension's name, by default that of x.
         groups: A label per point. Gives one fit per label.
-        window: Gives at each point the fit of the last `window` points.
+        window: Gives at each point the fit of the last `window` points. For rising dates it may be a length of time,
+            such as "30D" or a timedelta. "expanding" takes all points so far.
+        min_points: A dataset, group or window with fewer present points is `TOO_FEW_POINTS`.
         per: The unit of dates and durations: "second", "minute", "hour", "day" or "year".
         key: An int or a JAX key, for methods that draw samples.
         progress: Show a progress bar. By default only for long work, on a terminal or in a notebook.
@@ -68,8 +72,14 @@ def fit(
     """
     refuse_if_forked()
     check_method(method)
+    if min_points is not None:
+        check_min_points(min_points)
     key, solver = as_key(key), method.prepared()
-    bare = data is weights is sigma is groups is window is None and (degree, per) == (1, "day") and axis in (None, -1)
+    bare = (
+        data is weights is sigma is groups is window is min_points is None
+        and (degree, per) == (1, "day")
+        and axis in (None, -1)
+    )
     if bare and intercept is True and (arrays := inputs.plain_dataset(x, y, solver, key)):
         # The commonest call is also the smallest, and reading arguments in general would add a third to its time.
         estimate = layout.solve(arrays, solver, key, progress=progress)
@@ -80,18 +90,22 @@ def fit(
     prepare = partial(inputs.prepare, given, table=data, axis=axis, degree=degree, intercept=intercept, per=per)
     read, like = prepare(settings=(solver, key)), y if data is None else data
     inputs.check_per(read, per)
-    window, grouping = _checked_window(window), None
+    grouping, rolling = None, None if window is None else inputs.read_window(window, read, per, like)
     if groups is not None:
         tables.check_same_order([data, y, groups])
         grouping, labels = inputs.read_groups(groups, read, tables.library_of(like))
 
     try:
-        estimate = layout.solve(read.data, solver, key, grouping, window, progress)
+        arrays, longest = _in_windows(read.data, grouping, rolling)
+        estimate = layout.solve(arrays, solver, key, grouping, longest, progress)
     except layout.HiddenTracers as tracers:
         read = prepare(settings=tracers.args)
-        estimate = layout.solve(read.data, solver, key, grouping, window, progress)
+        arrays, longest = _in_windows(read.data, grouping, rolling)
+        estimate = layout.solve(arrays, solver, key, grouping, longest, progress)
+    if min_points:
+        estimate = with_min_points(estimate, min_points, None if rolling else grouping)
 
-    arrays, context = read.data, context_of(read, type(method), per, like, window)
+    context = context_of(read, type(method), per, like, rolling and rolling.name)
     if grouping is not None:
         if "inliers" in estimate.per_point or window is not None:
             labels = replace(labels, codes=own_copy(grouping.codes))
@@ -105,7 +119,7 @@ def fit(
     gives_jax = read.device is not None and read.device == jax.local_devices()[0]
     if read.device is not None and not gives_jax:
         estimate = jax.device_put(estimate, read.device)
-    return _finished(estimate, context, arrays, grouping, gives_jax)
+    return _finished(estimate, context, arrays, grouping, gives_jax, longest)
 
 
 def _for_each_fit(value: Array, like: Array) -> Array:
@@ -117,14 +131,17 @@ def _for_each_fit(value: Array, like: Array) -> Array:
     return xp.broadcast_to(value.reshape(value.shape + (1,) * (like.ndim - value.ndim)), like.shape)
 
 
-def _checked_window(window: Any) -> int | None:
-    if window is not None and (not isinstance(window, int | np.integer) or isinstance(window, bool) or window < 1):
-        raise ValueError(f"window must be a whole number of points, one or more; got {window!r}")
-    return None if window is None else int(window)
+def _in_windows(data: Data, grouping: Grouping | None, window: inputs.Window | None) -> tuple[Data, int | None]:
+    """The data as the layout needs it for these windows, and the points in the longest."""
+    if window is None:
+        return data, None
+    if isinstance(window.name, int):
+        return data, window.name
+    return layout.with_spans(data, grouping, window.ticks, window.width)
 
 
 def context_of(
-    read: inputs.Input, method: type[Method], per: str, table: Any = None, window: int | None = None
+    read: inputs.Input, method: type[Method], per: str, table: Any = None, window: int | str | None = None
 ) -> Context:
     """`table` is what the result should resemble."""
     index = tables.index_of(table) if window and not read.data.batch else None
@@ -151,10 +168,15 @@ def context_of(
 
 
 def _finished(
-    estimate: Estimate, context: Context, data: Data, grouping: Grouping | None = None, gives_jax: bool = False
+    estimate: Estimate,
+    context: Context,
+    data: Data,
+    grouping: Grouping | None = None,
+    gives_jax: bool = False,
+    window: int | None = None,
 ) -> Fit:
     report_outcome(estimate, context, data.fields)
-    kept = Kept.of(data, context.axis, grouping, context.window) if context.method.interval_method(0.5) else None
+    kept = Kept.of(data, context.axis, grouping, window) if context.method.interval_method(0.5) else None
     return Fit(estimate, context, kept, gives_jax)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxfit import inputs, layout
 from jaxfit.contract import NO_TICKS, Method
 from jaxfit.fitted import Fit
+from jaxfit.fitted.minimum import check_min_points, with_min_points
 from jaxfit.fitting import DEFAULT_METHOD, check_method, context_of, report_outcome
 from jaxfit.forking import refuse_if_forked
 from jaxfit.inputs.values import as_key
@@ -24,6 +25,7 @@ def fit_stream(
     *,
     degree: int = 1,
     intercept: bool = True,
+    min_points: int | None = None,
     per: str = "day",
     progress: bool | None = None,
 ) -> Fit:
@@ -36,6 +38,7 @@ def fit_stream(
     """
     refuse_if_forked()
     check_method(method)
+    check_min_points(min_points or 0)
     parts = _read(chunks, {"degree": degree, "intercept": intercept, "per": per})
     first = next(parts, None)
     if first is None:
@@ -53,7 +56,7 @@ def fit_stream(
             stream.add(part.data)
             own = common_weight(part.data.fields.get("weights", np.ones(1)))
             weight = own if weight == 0 else weight if own in (0, weight) else np.array(np.nan)
-        estimate = stream.estimate()
+        estimate = with_min_points(stream.estimate(), min_points or 0)
     if weight != 1 or form.weighting:
         estimate.extras["weight"], form = np.asarray(weight, float), form._replace(weighting="weights")
     context = context_of(first, type(method), per)._replace(form=form._replace(ticks=NO_TICKS))

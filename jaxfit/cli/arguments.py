@@ -25,6 +25,10 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see {self.prog} --help)")
 
 
+def _window(text: str) -> int | str:
+    return int(text) if text.lstrip("+-").isdecimal() else text
+
+
 class Once(argparse.Action):
     """argparse would keep the last of a repeated flag and drop the others."""
 
@@ -66,7 +70,13 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     )
     add("--degree", type=int, default=1, metavar="N", help="fit a polynomial in x")
     add("--no-intercept", action="store_true", help="fit through the origin")
-    add("--window", type=int, metavar="N", help="at each row, the fit of the last N rows")
+    add(
+        "--window",
+        type=_window,
+        metavar="N|TIME",
+        help="at each row, the fit of the last N rows, of a length of time such as 30D, or of all so far: expanding",
+    )
+    add("--min-points", type=int, metavar="N", help="a fit, group or window with fewer points fails")
     units = ("second", "minute", "hour", "day", "year")
     add("--per", type=str.lower, choices=units, help="unit of the slope when x holds dates (default: day)")
     add("--key", type=int, default=0, metavar="N", help="seed of the methods that draw samples (default: 0)")

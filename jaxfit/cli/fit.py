@@ -64,6 +64,7 @@ def _fit(table: Table, options: Namespace) -> "Fit":
         sigma=sigma,
         groups=table.labels,
         window=options.window,
+        min_points=options.min_points,
         per=options.per or "day",
         key=options.key,
     )

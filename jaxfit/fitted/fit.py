@@ -18,6 +18,7 @@ from jaxfit.inputs.matching import GROUPS_NEEDED
 from jaxfit.numerics.floats import Array, namespace
 from jaxfit.report import tables, text
 from jaxfit.report.summary import Page, summary
+from jaxfit.status import Status
 
 
 def _check_level(level: float) -> None:
@@ -80,7 +81,9 @@ class Fit(FitValues):
         if method is None or self._kept is None:
             return self._derive(inference.conf_int, level)
         bounds = namespace(self._estimate.level).asarray(self._kept.bounds(method, self._estimate.level.dtype))
-        return self._given(bounds if picks is None else bounds.reshape(-1, 2, 2)[picks])
+        bounds = bounds if picks is None else bounds.reshape(-1, 2, 2)[picks]
+        too_few = self._estimate.status == int(Status.TOO_FEW_POINTS)  # the refit knows nothing of min_points
+        return self._given(namespace(bounds).where(too_few[..., None, None], np.nan, bounds))
 
     def predict(self, x: Any = None, *, groups: Any = None, data: Any = None) -> Array:
         """The fitted value at x, given in the form that `fit` took it. Rows of an unknown group get NaN."""

@@ -36,6 +36,8 @@ class Named(NamedTuple):
     names: tuple[str, ...]
     times: tuple[str, ...]
     """The kind of time in each column, or one for the whole array."""
+    clock: Values | None = None
+    """The foremost column of times, as ticks."""
 
 
 def convert(name: str, aligned: Columns, alignment: Alignment | None, per: str) -> Named:
@@ -51,12 +53,13 @@ def convert(name: str, aligned: Columns, alignment: Alignment | None, per: str) 
                 "if its values are measurements, cast it to float"
             )
         values.append(as_values(title, column, per))
-    return Named(_side_by_side(values, alignment) if several else values[0], names, tuple(one.time for one in values))
+    whole, kinds = _side_by_side(values, alignment) if several else values[0], tuple(one.time for one in values)
+    return Named(whole, names, kinds, values[kinds.index(whole.time)] if whole.time else None)
 
 
 def _whole(name: str, array: np.ndarray, per: str) -> Named:
     values = as_values(name, array, per)
-    return Named(values, (), (values.time,))
+    return Named(values, (), (values.time,), values if values.time else None)
 
 
 def _side_by_side(columns: list[Values], alignment: Alignment | None) -> Values:

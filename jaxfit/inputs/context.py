@@ -75,7 +75,8 @@ class Context(NamedTuple):
     method: type[Method]
     axis: int = -1
     """Where y had its points, counted from the end. Groups and windows take that place in the result."""
-    window: int | None = None
+    window: int | str | None = None
+    """The number of points; or "expanding", or a length of time in words."""
     groups: Groups | None = None
     x_names: tuple[str, ...] = ()
     y_names: tuple[str, ...] = ()

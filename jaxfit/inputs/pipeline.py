@@ -37,6 +37,8 @@ class Input(NamedTuple):
     lookup: Lookup
     one_sigma: Array | None
     """The error bar, if one was given for all points."""
+    clock: Values | None = None
+    """The times in x, as ticks, in the user's shape."""
 
 
 def prepare(
@@ -69,7 +71,7 @@ def prepare(
 
     data = Data(fields, batch, y_shape[axis], _form(named, fields, degree, intercept, flat_x), precision.dtype)
     x, y, lookup = named["x"], named["y"], Lookup(names_in, alignment)
-    return Input(data, axis, x.names, y.names, x.times, y.values.time, precision.device, lookup, one_sigma)
+    return Input(data, axis, x.names, y.names, x.times, y.values.time, precision.device, lookup, one_sigma, x.clock)
 
 
 def _found(given: dict[str, Any], data: Any) -> tuple[dict[str, Columns], Any]:

@@ -2,5 +2,6 @@
 
 from jaxfit.layout.host.stream import Stream
 from jaxfit.layout.solving import HiddenTracers, solve
+from jaxfit.layout.spans import with_spans
 
-__all__ = ["HiddenTracers", "Stream", "solve"]
+__all__ = ["HiddenTracers", "Stream", "solve", "with_spans"]

@@ -5,7 +5,7 @@ takes 25 µs there, however little it does.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,6 +40,12 @@ SCAN_FLOATS, CAREFUL_SCAN = 32 / 9, 5
 """A scan keeps these floats for each point and product of two columns; the most careful, so many times more."""
 SHORTEST_SCANNED = 5
 """A shorter window costs less to solve by itself."""
+FEWEST_SCANNED = 2**16
+"""Points in all windows together. Solving fewer one window at a time takes no longer, and compiles sooner."""
+SPANS_PER_PIECE = 3
+"""A piece of a series reads the longest window before it again, so it is at least this many times as long."""
+LENGTH_RATIO, WORTH_A_LENGTH = 4, 2**21
+"""Windows this many times shorter get a batch of their own, if that saves so many points. Each batch compiles."""
 
 GROUPS_PER_RETRIED, POINTS_PER_WINDOW_RETRIED = 16, 16
 """Scattering or scanning everything again costs as much as solving one group in this many alone, or this many points
@@ -99,6 +105,14 @@ class Scan(NamedTuple):
     """Running sums take this many points in a loop, and then the tiles in another. None for no loops."""
 
 
+class SpanScan(NamedTuple):
+    """For windows of varying length: a piece of `capacity` points gives `step` windows."""
+
+    capacity: int
+    step: int
+    tile: int | None
+
+
 @dataclass
 class Plan:
     """What holds for both executors."""
@@ -149,6 +163,16 @@ class Plan:
     def scans(self, stages: tuple[Stage, ...], n: int, window: int) -> bool:
         return all(stage.summary for stage in stages) and window >= SHORTEST_SCANNED and n >= 2 * window
 
+    def scanned_for_spans(self, stages: tuple[Stage, ...], n: int, longest: int) -> list[Stage]:
+        """A block's frame is one point there, which is too little for the stages in between."""
+        if all(stage.summary for stage in stages) and longest >= SHORTEST_SCANNED and n * longest >= FEWEST_SCANNED:
+            return [*stages[:-1][:1], stages[-1]]
+        return []
+
+    def _span_scan(self, capacity: int, n: int, longest: int) -> SpanScan:
+        tile = math.isqrt(capacity - 1) + 1 if self.device.is_cpu else None
+        return SpanScan(capacity, n if n <= capacity else capacity - longest + 1, tile)
+
     def _scanned_at_once(self, stage: Stage) -> int:
         """Points. The columns are the terms, the constant and y."""
         return max(int(self.floats(stage.cost) / SCAN_FLOATS / (self.terms + 2) ** 2), 1)
@@ -161,8 +185,6 @@ class Plan:
         return Scan(blocks, length, length if in_one else math.isqrt(length - 1) + 1)
 
 
-FEWEST_SCANNED_IN_A_TRACE = 2**16
-"""Points in all windows together. Solving fewer one window at a time takes no longer, and compiles sooner."""
 RETRY_TURNS = 16
 """A retry takes this many turns at most if the cache allows, so that one failure costs this share of a pass."""
 RETRIED_ON_A_CPU, RETRIED_ON_AN_ACCELERATOR = 2**12, 2**18
@@ -204,7 +226,7 @@ class TracedPlan(Plan):
         return [stage for stage in stages[1:] if stage.is_additive or self.terms <= SCATTERED_TERMS]
 
     def scans(self, stages: tuple[Stage, ...], n: int, window: int) -> bool:
-        return super().scans(stages, n, window) and n * window >= FEWEST_SCANNED_IN_A_TRACE
+        return super().scans(stages, n, window) and n * window >= FEWEST_SCANNED
 
     def scan(self, stages: tuple[Stage, ...], n: int, window: int) -> Scan:
         """All stages must fit in memory, but only the first in a cache."""
@@ -212,6 +234,10 @@ class TracedPlan(Plan):
         blocks = _pieces_in(n, window)
         most = max(at_once // window, 1) if self.in_blocks else blocks
         return self._scan(_pieces_in(blocks, _pieces_in(blocks, most)), window)
+
+    def span_scan(self, stage: Stage, n: int, longest: int) -> SpanScan:
+        at_once = self._scanned_at_once(stage) // (1 if self.device.is_cpu else CAREFUL_SCAN)
+        return self._span_scan(min(max(at_once, SPANS_PER_PIECE * longest), n) if self.in_blocks else n, n, longest)
 
 
 MOST_THREADS = 16
@@ -404,3 +430,23 @@ class HostPlan(Plan):
         length = padded(window, max(_step(n / at_once, BATCH_LADDER), 1.25))
         # An odd number, as rows a power of two apart would evict one another from the cache.
         return self._scan(min(at_once // length, padded(_pieces_in(n - window + 1, window), 4)) | 1, length)
+
+    def span_scan(self, stage: Stage, n: int, longest: int) -> SpanScan:
+        at_once = _power_of_two_in(self._scanned_at_once(stage))
+        capacity = min(max(at_once, SPANS_PER_PIECE * longest), n)
+        return self._span_scan(padded(capacity, 2 if capacity <= at_once else 1.25), n, longest)
+
+    def is_worth_rescanning(self, failed_points: int, capacity: int) -> bool:
+        return failed_points > POINTS_PER_WINDOW_RETRIED * capacity
+
+    def by_length(self, lengths: np.ndarray, longest: int) -> Iterator[tuple[int, np.ndarray]]:
+        """Batches of windows: the length of each, and which of these are in it."""
+        left = np.arange(len(lengths))
+        while len(left):
+            shorter = longest // LENGTH_RATIO
+            is_short = lengths[left] <= shorter
+            if not self.pads or shorter < SMALLEST_CLASS or is_short.sum() * longest < WORTH_A_LENGTH:
+                is_short[:] = False
+            if not is_short.all():
+                yield longest, left[~is_short]
+            left, longest = left[is_short], shorter

@@ -37,7 +37,8 @@ def solve(
 ) -> Estimate:
     """Estimates of the batch's shape, followed by an axis of groups or of windows if there is one.
 
-    `data` holds JAX arrays throughout, or none. `method` is already prepared.
+    `data` holds JAX arrays throughout, or none. `method` is already prepared. If it has the field of `spans.py`,
+    `window` is the length of the longest.
     """
     no_groups = grouping is not None and grouping.size == 0 and window is None
     if 0 in data.batch or no_groups or data.n < (window or 1):

@@ -116,5 +116,5 @@ def positions(given: Any, name: str, per: str, data: Any = None) -> tuple[Axis, 
     lookup = Lookup(None if data is None else tables.as_table(data))
     if is_labelled(given):
         lookup = Lookup(None, Alignment(given.dims, {}, given.dims[0]))
-    values, names, _ = lookup.read("x", given, per)
+    values, names, *_ = lookup.read("x", given, per)
     return axis_of(names[0] if names else name, values.time, per), values.double().high

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxfit.inputs.context import Context, Groups
+from jaxfit.inputs.windows import EXPANDING
 from jaxfit.numerics.floats import Array
 from jaxfit.report import drawing, tables
 from jaxfit.report.drawing import Curve, Layer, Map, Points, first_of
@@ -110,10 +111,16 @@ def _windows(fit: "Fit", context: Context, names: list[str], x: Any, data: Any, 
             axis, places = next(usable, (Axis("point", whole=True), np.arange(fit.shape[along])))
             for j, name in enumerate(names):
                 band = tuple(bounds[index][rows, j + 1].T)
-                label = f"last {context.window:,} points"
+                label = _window_words(context.window)
                 curve = Curve(places[rows], coef[index][rows, j], label, band, band_label(level))
                 title = ", ".join([*series, *group, *([name] if len(names) > 1 else [])])
                 yield Layer(axis, Axis(name), curve=curve, title=title)
+
+
+def _window_words(window: int | str | None) -> str:
+    if isinstance(window, int):
+        return f"last {window:,} points"
+    return "all points so far" if window == EXPANDING else f"last {window}"
 
 
 def _rises(places: Array) -> bool:

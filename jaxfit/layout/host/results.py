@@ -103,13 +103,13 @@ class Results:
         for whole, values in zip(self.packed.large, packed.large, strict=True):
             whole[rows] = values[source]
         for name, values in packed.per_point.items():
-            self.packed.per_point[name][rows] = values[source, : self.n]
+            self.packed.per_point[name][rows, : values.shape[1]] = values[source, : self.n]
 
     def _make_room(self, like: Packed) -> None:
         size, solved = self._lead + self.count, slice(self._lead, None)
         table = np.empty((len(like.table), size), like.table.dtype)
         large = [np.empty((size, *values.shape[1:]), values.dtype) for values in like.large]
-        per_point = {name: np.empty((size, self.n), values.dtype) for name, values in like.per_point.items()}
+        per_point = {name: np.zeros((size, self.n), values.dtype) for name, values in like.per_point.items()}
         self._whole = Packed(table, large, per_point, like.packing)
         self.packed = Packed(
             table[:, solved], [v[solved] for v in large], {k: v[solved] for k, v in per_point.items()}, like.packing

@@ -14,20 +14,27 @@ from jaxfit.layout.host.batch import solve_each
 from jaxfit.layout.host.job import Job, escalate
 from jaxfit.layout.host.loading import Datasets, HostFields, host_fields, load_dataset
 from jaxfit.layout.host.results import Packed, Results, pack
+from jaxfit.layout.host.spans import solve_spans
 from jaxfit.layout.kernels.solver import Solver
 from jaxfit.layout.kernels.windows import scan_windows
 from jaxfit.layout.plan import Scan
+from jaxfit.layout.spans import SPANS
 from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array
 
 
 def solve_windows(job: Job, data: Data, grouping: Grouping | None, window: int) -> Estimate:
-    count, order, short = math.prod(data.batch), None, np.arange(window - 1)
-    if grouping is not None:
-        order = rows_by_group(grouping.codes)
-        short = np.flatnonzero(places_in_group(grouping.codes[order], group_sizes(grouping)) < window - 1)
-    incomplete = (np.arange(count)[:, None] * data.n + short).ravel()
-    flat = _solve_series(job, joined(host_fields(data), data.batch, order), window, incomplete)
+    order = None if grouping is None else rows_by_group(grouping.codes)
+    series = joined(host_fields(data), data.batch, order)
+    if SPANS in series:
+        spans = series.pop(SPANS)
+        flat = solve_spans(job, series, spans, window)
+    else:
+        short = np.arange(window - 1)
+        if grouping is not None:
+            short = np.flatnonzero(places_in_group(grouping.codes[order], group_sizes(grouping)) < window - 1)
+        incomplete = (np.arange(math.prod(data.batch))[:, None] * data.n + short).ravel()
+        flat = _solve_series(job, series, window, incomplete)
     shaped = flat.map(lambda values: values.reshape(*data.batch, data.n, *values.shape[1:]))
     if order is None:
         return shaped

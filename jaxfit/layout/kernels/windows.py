@@ -51,7 +51,7 @@ def scan_windows(solver: Solver, scan: Scan, fields: Fields, window: Array | int
         return summary.sums(solver.problem(take(point, None)), frame)
 
     each = jax.vmap(jax.vmap(point_sums), (0, None))
-    ends, beginnings = (_running_totals(summary, each(points, frames), scan.tile) for points in (backward, forward))
+    ends, beginnings = (_totals(summary, each(points, frames), scan.tile) for points in (backward, forward))
     reach = jnp.maximum(window - 1 - places[:, 0], 0)
     sums = jax.vmap(jax.vmap(summary.add))(take(ends, reach), beginnings)
     estimates = jax.vmap(jax.vmap(solver.finish), (None, 0))(frames, sums)
@@ -62,11 +62,15 @@ def scan_windows(solver: Solver, scan: Scan, fields: Fields, window: Array | int
     return estimates._replace(status=jnp.where(doubtful, RETRY, estimates.status))
 
 
-def _running_totals(summary: Summary, items: Any, tile: int | None) -> Any:
-    """Along the first axis of (places, blocks, ...) sums."""
-    add = jax.vmap(jax.vmap(summary.add))
+def _totals(summary: Summary, items: Any, tile: int | None) -> Any:
     if tile is None and summary.additive:
         return jax.tree.map(lambda values: lax.cumsum(values, 0), items)
+    return running_totals(summary.add, items, tile)
+
+
+def running_totals(add_two: Callable, items: Any, tile: int | None) -> Any:
+    """Along the first axis of (places, blocks, ...) sums. `tile` is as in `Scan`."""
+    add = jax.vmap(jax.vmap(add_two))
     if tile is None:
         return lax.associative_scan(add, items)
     n, blocks = jax.tree.leaves(items)[0].shape[:2]

@@ -14,11 +14,13 @@ from jaxfit.layout import devices
 from jaxfit.layout.compiling import call_traceable
 from jaxfit.layout.grouping import joined, places_in_group
 from jaxfit.layout.plan import TracedPlan
+from jaxfit.layout.spans import SPANS, Spans
 from jaxfit.layout.traced.batch import Batch
 from jaxfit.layout.traced.derivatives import with_derivatives
 from jaxfit.layout.traced.executor import Executor
 from jaxfit.layout.traced.groups import Groups, Membership, solve_groups
 from jaxfit.layout.traced.sharding import Placement, beside, placed, placement_of
+from jaxfit.layout.traced.spans import VaryingWindows, solve_spans
 from jaxfit.layout.traced.windows import Windows, solve_windows
 from jaxfit.numerics.floats import Array
 from jaxfit.numerics.tuning import tuned
@@ -85,9 +87,14 @@ def _fit_windows(
     executor: Executor, fields: Fields, batch: tuple[int, ...], members: Membership | None, window: int
 ) -> Estimate:
     n, order = fields["y"].shape[-1], None if members is None else members.order()
-    places = jnp.arange(n) if members is None else places_in_group(members.codes[order], members.sizes)
-    complete = jnp.tile(places >= window - 1, math.prod(batch))
-    estimates = with_derivatives(solve_windows, executor, Windows(joined(fields, batch, order), complete, window))
+    series = joined(fields, batch, order)
+    if SPANS in series:
+        spans = Spans.of(series.pop(SPANS))
+        estimates = with_derivatives(solve_spans, executor, VaryingWindows(series, spans.length > 0, window, spans))
+    else:
+        places = jnp.arange(n) if members is None else places_in_group(members.codes[order], members.sizes)
+        complete = jnp.tile(places >= window - 1, math.prod(batch))
+        estimates = with_derivatives(solve_windows, executor, Windows(series, complete, window))
     estimates = estimates.map(lambda values: values.reshape(*batch, n, *values.shape[1:]))
     if order is None:
         return estimates

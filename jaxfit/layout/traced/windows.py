@@ -50,7 +50,7 @@ class Windows:
 def solve_windows(executor: Executor, windows: Windows) -> Estimate:
     plan, window, stages = executor.plan, windows.n, executor.stages(windows.n)
     if not plan.scans(stages, windows.count, window):
-        return _struck_out(executor.solver(stages[0]), window, windows.complete, executor.dense(windows))
+        return struck_out(executor.solver(stages[0]), window, windows.complete, executor.dense(windows))
     scan = plan.scan(stages, windows.count, window)
     step = min(scan.blocks * window, windows.count)
     # Gaps in front give each point a window, and gaps behind fill the last block.
@@ -62,7 +62,7 @@ def solve_windows(executor: Executor, windows: Windows) -> Estimate:
     def scanned(stage: Stage, complete: Array, points: Fields) -> Estimate:
         estimates = scan_windows(executor.solver(stage), scan, points, window)
         estimates = estimates.map(lambda values: values.swapaxes(0, 1).reshape(-1, *values.shape[2:])[:step])
-        return _struck_out(executor.solver(stage), window, complete, estimates)
+        return struck_out(executor.solver(stage), window, complete, estimates)
 
     def solve_from(start: Array) -> Estimate:
         points: Fields = {name: lax.dynamic_slice_in_dim(v, start, step + window) for name, v in series.items()}
@@ -75,5 +75,5 @@ def solve_windows(executor: Executor, windows: Windows) -> Estimate:
     return executor.last_resort(windows, in_blocks(solve_from, executor.room(stages[0], windows), step))
 
 
-def _struck_out(solver: Solver, window: int, complete: Array, estimates: Estimate) -> Estimate:
+def struck_out(solver: Solver, window: int, complete: Array, estimates: Estimate) -> Estimate:
     return estimates.where(complete, solver.unsolved((), window))

@@ -1,0 +1,66 @@
+"""Windows of varying length through a summary, in time that does not depend on those lengths.
+
+As for windows of one length, each is the end of one block plus the start of the next, and nothing is subtracted. The
+blocks differ in length here, so the running sums go along the whole series and start anew at each joint.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfit.contract import RETRY, Estimate, Fields, Summary
+from jaxfit.layout.kernels.solver import Solver
+from jaxfit.layout.kernels.windows import running_totals
+from jaxfit.layout.spans import Spans
+from jaxfit.numerics.control import choose, take
+from jaxfit.numerics.floats import Array
+from jaxfit.status import Status
+
+
+class _Segment(NamedTuple):
+    restarts: Array
+    sums: Any
+
+
+def _join(summary: Summary, earlier: _Segment, later: _Segment) -> _Segment:
+    sums = choose(later.restarts, later.sums, summary.add(earlier.sums, later.sums))
+    return _Segment(earlier.restarts | later.restarts, sums)
+
+
+def scan_spans(solver: Solver, tile: int | None, fields: Fields, spans: Spans) -> Estimate:
+    """The window that ends at each point. Those that reach back past the first point, or are empty, mean nothing."""
+    summary, series, n = solver.summary, solver.problem(fields), len(spans.length)
+    places = jnp.arange(n, dtype=np.int32)
+    # The frame of a block, and of the end of the one before, is its first present point.
+    next_present = lax.cummin(jnp.where(series.present, places, n - 1), reverse=True)
+    anchors, later_anchors = (_at(next_present, joints) for joints in (places - spans.before, places + spans.after + 1))
+
+    def frames_at(positions: Array) -> Any:
+        return jax.vmap(lambda point: summary.frame(solver.problem(take(point, None))))(_at(series.fields, positions))
+
+    def totals(points: Fields, frames: Any, restarts: Array) -> Any:
+        sums = jax.vmap(lambda point, frame: summary.sums(solver.problem(take(point, None)), frame))(points, frames)
+        segments = take(_Segment(restarts, sums), np.s_[:, None])
+        return take(running_totals(partial(_join, summary), segments, tile).sums, np.s_[:, 0])
+
+    frames = frames_at(anchors)
+    beginnings = totals(series.fields, frames, spans.before == 0)
+    ends = totals(*take((series.fields, frames_at(later_anchors), spans.after == 0), np.s_[::-1]))
+    starts, in_own_block = places + 1 - spans.length, spans.length <= spans.before + 1
+    whole = jax.vmap(partial(_join, summary))(
+        _Segment(in_own_block, _at(ends, n - 1 - starts)), _Segment(in_own_block, beginnings)
+    )
+    estimates = jax.vmap(solver.finish)(frames, whole.sums)
+    if summary.self_checking:
+        return estimates
+    foreign = (anchors > places) | ~_at(series.present, anchors)
+    doubtful = foreign & (estimates.status != int(Status.TOO_FEW_POINTS))
+    return estimates._replace(status=jnp.where(doubtful, RETRY, estimates.status))
+
+
+def _at(tree: Any, positions: Array) -> Any:
+    return jax.tree.map(lambda v: jnp.asarray(v).at[positions].get(mode="clip", wrap_negative_indices=False), tree)
