@@ -237,6 +237,19 @@ def grouped_ransac():
     return Case(fitted("x", "y", jf.Ransac(3.0), data=table, groups="g"), peer, 25 / 5000, 0.05)
 
 
+def time_windows():
+    import pandas as pd
+
+    dates = np.datetime64("1990-01-01", "ns") + np.cumsum(rng.integers(1, 7200, 10**6)).astype("m8[s]")
+    days = pd.Series((dates - dates[0]) / np.timedelta64(1, "D"), dates)
+    y = 0.01 * days + rng.normal(size=10**6)
+
+    def peer():
+        return ((y.rolling("30D").cov(days) / days.rolling("30D").var()).to_numpy()[9:],)
+
+    return Case(lambda: (jf.fit(dates, y.to_numpy(), window="30D").slope[9:],), peer, tolerance=1e-5)
+
+
 def windows():
     import polars as pl
     import polars_ds
@@ -325,6 +338,7 @@ ROWS = {
     "groups-table": Row("`groups` through a table", "jaxfit on arrays", 1 / 1.3, partial(groups, "table")),
     "groups-ransac": Row("5,000 groups of 200", "pandas with scikit-learn", 100, grouped_ransac),
     "windows": Row("10⁶ points, window 250", "polars-ds", 10, windows),
+    "time-windows": Row("10⁶ irregular dates, `30D`", "pandas' rolling `cov` over `var`", 2, time_windows),
     "jit-windows": Row(
         "700,000 points, window 900, in `jit`", "jaxfit on arrays", 0.5, partial(jit_windows, np.float64)
     ),

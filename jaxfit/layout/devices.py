@@ -30,9 +30,11 @@ class Device(NamedTuple):
 def describe(device: Any) -> Device:
     if device.platform != "cpu":
         return Device(device.platform, (device.memory_stats() or {}).get("bytes_limit", ASSUMED_MEMORY))
-    return Device(
-        "cpu", cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    return Device("cpu", cores=cpu_cores())
+
+
+def cpu_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def default_device() -> Any:

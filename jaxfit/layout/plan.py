@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxfit.contract import Cost, Form, Method, Refinement, Stage
 from jaxfit.layout.devices import Device
+from jaxfit.numerics.sums import BLOCKS
 from jaxfit.numerics.tuning import Tuning
 
 CACHE_FLOATS = 2**20
@@ -105,6 +106,10 @@ class Scan(NamedTuple):
     """Running sums take this many points in a loop, and then the tiles in another. None for no loops."""
 
 
+ONE_BY_ONE = 0
+"""In place of a tile. XLA compiles a loop over single numbers into one function, which spares transposing the tiles."""
+
+
 class SpanScan(NamedTuple):
     """For windows of varying length: a piece of `capacity` points gives `step` windows."""
 
@@ -169,8 +174,10 @@ class Plan:
             return [*stages[:-1][:1], stages[-1]]
         return []
 
-    def _span_scan(self, capacity: int, n: int, longest: int) -> SpanScan:
+    def _span_scan(self, stage: Stage, capacity: int, n: int, longest: int) -> SpanScan:
         tile = math.isqrt(capacity - 1) + 1 if self.device.is_cpu else None
+        if self.device.is_cpu and self.terms == 1 and stage.is_additive and longest <= BLOCKS[self.dtype.itemsize]:
+            tile = ONE_BY_ONE
         return SpanScan(capacity, n if n <= capacity else capacity - longest + 1, tile)
 
     def _scanned_at_once(self, stage: Stage) -> int:
@@ -237,7 +244,9 @@ class TracedPlan(Plan):
 
     def span_scan(self, stage: Stage, n: int, longest: int) -> SpanScan:
         at_once = self._scanned_at_once(stage) // (1 if self.device.is_cpu else CAREFUL_SCAN)
-        return self._span_scan(min(max(at_once, SPANS_PER_PIECE * longest), n) if self.in_blocks else n, n, longest)
+        return self._span_scan(
+            stage, min(max(at_once, SPANS_PER_PIECE * longest), n) if self.in_blocks else n, n, longest
+        )
 
 
 MOST_THREADS = 16
@@ -269,6 +278,8 @@ SITES, SITE_LENGTH = 32, 64
 STREAMED_VALUES = 2**20
 """A stream's short chunks are gathered to this size, so that their lengths neither compile nor slow anything."""
 GROUPS_FINISHED_AT_ONCE = 2**14
+SEARCHED_AT_ONCE = 2**15
+"""Times, for the starts of their windows."""
 STACKED_TERMS, NARROWEST_STACK = 3, 32
 """With more terms or fewer datasets, a stack has nothing to gain from vectors across its datasets."""
 UNSTORED_BLOCKS = 4
@@ -434,7 +445,7 @@ class HostPlan(Plan):
     def span_scan(self, stage: Stage, n: int, longest: int) -> SpanScan:
         at_once = _power_of_two_in(self._scanned_at_once(stage))
         capacity = min(max(at_once, SPANS_PER_PIECE * longest), n)
-        return self._span_scan(padded(capacity, 2 if capacity <= at_once else 1.25), n, longest)
+        return self._span_scan(stage, padded(capacity, 2 if capacity <= at_once else 1.25), n, longest)
 
     def is_worth_rescanning(self, failed_points: int, capacity: int) -> bool:
         return failed_points > POINTS_PER_WINDOW_RETRIED * capacity

@@ -4,6 +4,7 @@ A series is cut into blocks such that each window is the end of one block, perha
 The field counts from its own point, so it holds wherever the series is put, as long as its group keeps its order.
 """
 
+from collections import deque
 from typing import NamedTuple
 
 import jax
@@ -11,11 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfit.contract import Data, Grouping
+from jaxfit.layout import devices
 from jaxfit.layout.grouping import rows_by_group
+from jaxfit.layout.host.job import in_threads
+from jaxfit.layout.plan import MOST_THREADS, SEARCHED_AT_ONCE
 from jaxfit.numerics.floats import Array
 
 SPANS = "spans"
 """The field's name. It is (..., n, 3), with the parts of `Spans` last."""
+EARLIEST = np.iinfo(np.int64).min
+"""It stands for NaT, so every time is later."""
 KEY_RANGE = 2.0**62
 """Series that are laid end to end in time are searched together, up to this many ticks of them."""
 
@@ -52,7 +58,7 @@ def with_spans(data: Data, grouping: Grouping | None, ticks: np.ndarray | None, 
 
     spans = np.empty((3, ticks.size), np.int32)
     places = np.arange(ticks.size, dtype=np.int32)
-    np.subtract(places + 1, _starts(times, opens, width), out=spans[0], casting="unsafe")
+    _lengths(times, opens, width, out=spans[0])
     spans[0] *= placed.ravel()
     periods = times // width
     opens[1:] |= periods[1:] != periods[:-1]
@@ -88,22 +94,34 @@ def _require_rising(times: np.ndarray, opens: np.ndarray, n: int, order: np.ndar
         )
 
 
-def _starts(times: np.ndarray, opens: np.ndarray, width: int) -> np.ndarray:
-    """For each point, the first of its series that is less than `width` earlier."""
+def _lengths(times: np.ndarray, opens: np.ndarray, width: int, out: np.ndarray) -> None:
+    """For each point, how many of its series up to it are less than `width` earlier."""
     bounds = np.append(np.flatnonzero(opens), len(times))
-    starts = np.empty(len(times), np.int64)
     elapsed = times[bounds[1:] - 1].astype(float) - times[bounds[:-1]]
     cuts = np.flatnonzero(np.diff(np.cumsum(elapsed) // KEY_RANGE)) + 1
     for first, last in zip([0, *cuts], [*cuts, len(elapsed)], strict=True):
-        part = slice(bounds[first], bounds[last])
-        starts[part] = part.start + _starts_in_range(times[part], bounds[first : last + 1] - part.start, width)
-    return starts
+        part, own = slice(bounds[first], bounds[last]), bounds[first : last + 1] - bounds[first]
+        if len(own) == 2:
+            _count_back(times[part], width, out[part])
+        else:
+            _count_back(_end_to_end(times[part], own), width, out[part])
+            np.minimum(out[part], np.arange(1, own[-1] + 1) - np.repeat(own[:-1], np.diff(own)), out=out[part])
 
 
-def _starts_in_range(times: np.ndarray, bounds: np.ndarray, width: int) -> np.ndarray:
-    """Each series is shifted to begin when the one before it ends, so that one search serves all."""
-    firsts, sizes, times = bounds[:-1], np.diff(bounds), times.view(np.uint64)
-    elapsed = times[bounds[1:] - 1] - times[firsts]
-    keys = times + np.repeat(np.cumsum(elapsed) - elapsed - times[firsts], sizes)
-    reach = np.uint64(width - 1)
-    return np.maximum(np.searchsorted(keys, np.maximum(keys, reach) - reach), np.repeat(firsts, sizes))
+def _end_to_end(times: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Each series shifted to begin when the one before it ends, so that one search serves all."""
+    firsts = times[bounds[:-1]]
+    elapsed = times[bounds[1:] - 1] - firsts
+    return times + np.repeat(EARLIEST + 1 + np.cumsum(elapsed) - elapsed - firsts, np.diff(bounds))
+
+
+def _count_back(times: np.ndarray, width: int, out: np.ndarray) -> None:
+    def count(start: int) -> None:
+        stop = min(start + SEARCHED_AT_ONCE, len(times))
+        earliest = np.maximum(times[start:stop], EARLIEST + width) - (width - 1)
+        first = np.searchsorted(times, earliest[0])
+        out[start:stop] = np.arange(start + 1 - first, stop + 1 - first) - np.searchsorted(times[first:stop], earliest)
+
+    threads = min(devices.cpu_cores(), MOST_THREADS)
+    starts = range(0, len(times), SEARCHED_AT_ONCE)
+    deque(map(count, starts) if len(starts) == 1 else in_threads(count, starts, threads), 0)

@@ -62,7 +62,7 @@ class Job:
     def each(self, work: Callable[[Task], Result], tasks: Sequence[Task], points: int) -> Iterator[Result]:
         """The results of `work` in order, computed on all cores. Ctrl-C cancels the tasks not yet begun."""
         self.progress.expect(points)
-        results = map(work, tasks) if len(tasks) == 1 else _in_threads(work, tasks, self.plan.threads)
+        results = map(work, tasks) if len(tasks) == 1 else in_threads(work, tasks, self.plan.threads)
         try:
             for number, result in enumerate(results):
                 self.progress.advance(points * (number + 1) // len(tasks) - points * number // len(tasks))
@@ -85,7 +85,7 @@ def _pool(threads: int) -> futures.Executor:
     return futures.ThreadPoolExecutor(threads, thread_name_prefix="jaxfit")
 
 
-def _in_threads(work: Callable[[Task], Result], tasks: Sequence[Task], threads: int) -> Iterator[Result]:
+def in_threads(work: Callable[[Task], Result], tasks: Sequence[Task], threads: int) -> Iterator[Result]:
     """The results in order. Few tasks run ahead, so that their results do not pile up."""
     ahead: deque[futures.Future] = deque()
     started = 0

@@ -15,6 +15,7 @@ from jax import lax
 from jaxfit.contract import RETRY, Estimate, Fields, Summary
 from jaxfit.layout.kernels.solver import Solver
 from jaxfit.layout.kernels.windows import running_totals
+from jaxfit.layout.plan import ONE_BY_ONE
 from jaxfit.layout.spans import Spans
 from jaxfit.numerics.control import choose, take
 from jaxfit.numerics.floats import Array
@@ -44,6 +45,8 @@ def scan_spans(solver: Solver, tile: int | None, fields: Fields, spans: Spans) -
 
     def totals(points: Fields, frames: Any, restarts: Array) -> Any:
         sums = jax.vmap(lambda point, frame: summary.sums(solver.problem(take(point, None)), frame))(points, frames)
+        if tile == ONE_BY_ONE:
+            return jax.tree.map(partial(_running_sum, restarts), sums)
         segments = take(_Segment(restarts, sums), np.s_[:, None])
         return take(running_totals(partial(_join, summary), segments, tile).sums, np.s_[:, 0])
 
@@ -60,6 +63,15 @@ def scan_spans(solver: Solver, tile: int | None, fields: Fields, spans: Spans) -
     foreign = (anchors > places) | ~_at(series.present, anchors)
     doubtful = foreign & (estimates.status != int(Status.TOO_FEW_POINTS))
     return estimates._replace(status=jnp.where(doubtful, RETRY, estimates.status))
+
+
+def _running_sum(restarts: Array, values: Array) -> Array:
+    def step(total: Array, item: tuple[Array, Array]) -> tuple[Array, Array]:
+        restart, value = item
+        total = jnp.where(restart, value, total + value)
+        return total, total
+
+    return lax.scan(step, jnp.zeros_like(values[0]), (restarts, values))[1]
 
 
 def _at(tree: Any, positions: Array) -> Any:
