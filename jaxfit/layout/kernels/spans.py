@@ -17,7 +17,7 @@ from jaxfit.layout.kernels.solver import Solver
 from jaxfit.layout.kernels.windows import running_totals
 from jaxfit.layout.plan import ONE_BY_ONE
 from jaxfit.layout.spans import Spans
-from jaxfit.numerics.control import choose, take
+from jaxfit.numerics.control import choose, iterate, take
 from jaxfit.numerics.floats import Array
 from jaxfit.status import Status
 
@@ -47,17 +47,22 @@ def scan_spans(solver: Solver, tile: int | None, fields: Fields, spans: Spans) -
         sums = jax.vmap(lambda point, frame: summary.sums(solver.problem(take(point, None)), frame))(points, frames)
         if tile == ONE_BY_ONE:
             return jax.tree.map(partial(_running_sum, restarts), sums)
+        if tile is None:
+            return _by_doubling(summary, _Segment(restarts | (places == 0), sums))
         segments = take(_Segment(restarts, sums), np.s_[:, None])
         return take(running_totals(partial(_join, summary), segments, tile).sums, np.s_[:, 0])
 
-    frames = frames_at(anchors)
+    def with_ends(beginnings: Any) -> Any:
+        ends = totals(*take((series.fields, frames_at(later_anchors), spans.after == 0), np.s_[::-1]))
+        own_ends = _at(ends, n - 1 - (places + 1 - spans.length))
+        return jax.vmap(partial(_join, summary))(
+            _Segment(in_own_block, own_ends), _Segment(in_own_block, beginnings)
+        ).sums
+
+    frames, in_own_block = frames_at(anchors), spans.length <= spans.before + 1
     beginnings = totals(series.fields, frames, spans.before == 0)
-    ends = totals(*take((series.fields, frames_at(later_anchors), spans.after == 0), np.s_[::-1]))
-    starts, in_own_block = places + 1 - spans.length, spans.length <= spans.before + 1
-    whole = jax.vmap(partial(_join, summary))(
-        _Segment(in_own_block, _at(ends, n - 1 - starts)), _Segment(in_own_block, beginnings)
-    )
-    estimates = jax.vmap(solver.finish)(frames, whole.sums)
+    sums = lax.cond(in_own_block.all(), lambda same: same, with_ends, beginnings)  # as expanding windows all are
+    estimates = jax.vmap(solver.finish)(frames, sums)
     if summary.self_checking:
         return estimates
     foreign = (anchors > places) | ~_at(series.present, anchors)
@@ -66,12 +71,24 @@ def scan_spans(solver: Solver, tile: int | None, fields: Fields, spans: Spans) -
 
 
 def _running_sum(restarts: Array, values: Array) -> Array:
-    def step(total: Array, item: tuple[Array, Array]) -> tuple[Array, Array]:
+    def step(total: jax.Array, item: tuple[Array, Array]) -> tuple[jax.Array, Array]:
         restart, value = item
         total = jnp.where(restart, value, total + value)
         return total, total
 
     return lax.scan(step, jnp.zeros_like(values[0]), (restarts, values))[1]
+
+
+def _by_doubling(summary: Summary, segments: _Segment) -> Any:
+    """For an accelerator: each turn doubles how far back a sum reaches, until all reach their joint."""
+
+    def double(turn: Array, segments: _Segment) -> _Segment:
+        earlier = _at(segments, jnp.arange(len(segments.restarts)) - (1 << turn))
+        return jax.vmap(partial(_join, summary))(earlier, segments)
+
+    return iterate(
+        lambda segments: ~segments.restarts.all(), double, segments, len(segments.restarts).bit_length()
+    ).sums
 
 
 def _at(tree: Any, positions: Array) -> Any:
