@@ -87,7 +87,7 @@ def _by_doubling(summary: Summary, segments: _Segment) -> Any:
         return jax.vmap(partial(_join, summary))(earlier, segments)
 
     return iterate(
-        lambda segments: ~segments.restarts.all(), double, segments, len(segments.restarts).bit_length()
+        lambda segments: ~jnp.all(segments.restarts), double, segments, len(segments.restarts).bit_length()
     ).sums
 
 
