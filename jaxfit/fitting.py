@@ -15,7 +15,9 @@ from jaxfit.fitted import Fit, Kept, in_place_of_samples, own_copy
 from jaxfit.fitted.minimum import check_min_points, with_min_points
 from jaxfit.forking import refuse_if_forked
 from jaxfit.inputs import tables, times
+from jaxfit.inputs.columns import could_be_names, own_labels
 from jaxfit.inputs.context import Context, Dimensions, RowIndex
+from jaxfit.inputs.marks import marked, units_of
 from jaxfit.inputs.values import KindError, as_key
 from jaxfit.inputs.weights import common_weight
 from jaxfit.methods.least_squares import LeastSquares
@@ -60,7 +62,7 @@ def fit(
         window: Gives at each point the fit of the last `window` points. For rising dates it may be a length of time,
             such as "30D" or a timedelta. "expanding" takes all points so far.
         min_points: A dataset, group or window with fewer present points is `TOO_FEW_POINTS`.
-        per: The unit of dates and durations: "second", "minute", "hour", "day" or "year".
+        per: The unit of dates and durations: "second", "minute", "hour", "day", "month", "year" or "decade".
         key: An int or a JAX key, for methods that draw samples.
         progress: Show a progress bar. By default only for long work, on a terminal or in a notebook.
 
@@ -93,6 +95,8 @@ def fit(
     grouping, rolling = None, None if window is None else inputs.read_window(window, read, per, like)
     if groups is not None:
         tables.check_same_order([data, y, groups])
+        if read.lookup.table is None and could_be_names(groups):
+            read = read._replace(lookup=read.lookup._replace(table=own_labels(y)))
         grouping, labels = inputs.read_groups(groups, read, tables.library_of(like))
 
     try:
@@ -110,6 +114,7 @@ def fit(
         if "inliers" in estimate.per_point or window is not None:
             labels = replace(labels, codes=own_copy(grouping.codes))
         context = context._replace(groups=labels)
+    context = marked(context, read, y)
     if weights is not None:
         estimate.extras["weight"] = _for_each_fit(common_weight(arrays.fields["weights"]), estimate.level)
     if context.replaces_axis:
@@ -144,7 +149,8 @@ def context_of(
     read: inputs.Input, method: type[Method], per: str, table: Any = None, window: int | str | None = None
 ) -> Context:
     """`table` is what the result should resemble."""
-    index = tables.index_of(table) if window and not read.data.batch else None
+    index = tables.index_of(table) if window else None
+    index = index if index is not None and len(index) == read.data.n else None
     dimensions = None
     if alignment := read.lookup.alignment:
         kept = alignment.coords.to_dataset()
@@ -164,6 +170,8 @@ def context_of(
         library=tables.library_of(table),
         dimensions=dimensions,
         rows=None if index is None else RowIndex(index),
+        x_units=units_of(read.columns["x"].arrays),
+        y_units=per if read.y_time else "".join(units_of(read.columns["y"].arrays[:1])),
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from jaxfit import __version__
 from jaxfit.cli import methods
 from jaxfit.cli.messages import UsageError
+from jaxfit.inputs.times import SECONDS_PER
 
 SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " ", "comma": ",", "semicolon": ";"}
 EXAMPLES = """examples:
@@ -50,6 +51,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     options = parser.parse_args(argv)
     if options.command == "fit":
         methods.check(options)
+        if options.level is not None and not (options.json or options.out or options.plot):
+            raise UsageError("--level sets the intervals of --out, --json and --plot; the summary's are at 95%")
+        options.level = options.level or 0.95
     return options
 
 
@@ -77,8 +81,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         help="at each row, the fit of the last N rows, of a length of time such as 30D, or of all so far: expanding",
     )
     add("--min-points", type=int, metavar="N", help="a fit, group or window with fewer points fails")
-    units = ("second", "minute", "hour", "day", "year")
-    add("--per", type=str.lower, choices=units, help="unit of the slope when x holds dates (default: day)")
+    add("--per", type=str.lower, choices=tuple(SECONDS_PER), help="unit of the slope when x holds dates (default: day)")
     add("--key", type=int, default=0, metavar="N", help="seed of the methods that draw samples (default: 0)")
 
     add = parser.add_argument_group("settings of one method").add_argument
@@ -88,6 +91,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print a JSON list with an object per fit")
     add("--out", type=Path, metavar="FILE", help="save a row per fit: .csv, .tsv, .json, .parquet or .xlsx")
+    add("--level", type=_level, metavar="P", help="confidence level in --out, --json and --plot (default: 0.95)")
     add("--plot", type=Path, metavar="FILE", help="save a picture: .png, .svg or .pdf")
 
     add = parser.add_argument_group("reading, where the file leaves doubt").add_argument
@@ -112,6 +116,12 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--keep-value", type=float, action="append", default=[], metavar="NUMBER", help=about)
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
     add("--sheet", metavar="NAME", help="the sheet of a workbook (default: the first visible one with the columns)")
+
+
+def _level(given: str) -> float:
+    if not re.fullmatch(r"0?\.[0-9]+", given) or not 0 < float(given) < 1:
+        raise argparse.ArgumentTypeError(f"must be between 0 and 1, such as 0.95; got {given!r}")
+    return float(given)
 
 
 def _separator(given: str) -> str:

@@ -38,10 +38,10 @@ def run(options: Namespace) -> None:
     if options.plot is not None:
         _plot(fit, table, options)
     if options.out is not None:
-        results.save(fit, table, by_window, options.out)
+        results.save(fit, table, by_window, options.level, options.out)
     skipped = f"Skipped {counted(gaps, 'row')} with gaps, of {table.data.height:,}." if (gaps := _gaps(table)) else ""
     if options.json:
-        sys.stdout.write(results.as_json(fit, table, by_window))
+        sys.stdout.write(results.as_json(fit, table, by_window, options.level))
         if skipped:
             tell(f"note: {skipped}")
     else:
@@ -86,7 +86,7 @@ def _plot(fit: "Fit", table: Table, options: Namespace) -> None:
     bars = {name: table.per_point.get(name) for name in ("sigma", "sigma_x")} if options.window is None else {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # one for each letter that the font lacks
-        axes = fit.plot(_x(table), table.y, groups=table.labels, data=table.data, **bars)
+        axes = fit.plot(_x(table), table.y, groups=table.labels, data=table.data, level=options.level, **bars)
         figure = np.ravel(axes)[0].figure
         try:
             saving.picture(figure, options.plot)

@@ -13,6 +13,7 @@ from jaxfit.cli import saving
 from jaxfit.cli.messages import printable
 from jaxfit.cli.reading import Table
 from jaxfit.extras import require
+from jaxfit.report.tables import ENDS
 
 if TYPE_CHECKING:
     from jaxfit import Fit
@@ -28,14 +29,16 @@ PLAIN_NUMBER = r"^[-+][0-9]*\.?[0-9]+$"
 MOST_SHEET_ROWS = 1_048_575
 
 
-def as_json(fit: "Fit", table: Table, by_window: bool) -> str:
+def as_json(fit: "Fit", table: Table, by_window: bool, level: float) -> str:
     """A list with an object per line."""
     columns: dict[str, list] = {"row": table.rows.to_list()} if by_window else {}
+    if by_window and (dates := [name for name in table.x if table.data[name].dtype in (pl.Date, pl.Datetime)]):
+        columns["date"] = [date and date.isoformat() for date in table.data[dates[0]]]
     if table.labels is not None:
         one_per_row = table.labels.rows() if table.labels.width > 1 else table.labels.to_series()
         columns["label"] = list(one_per_row) if by_window else fit.labels.tolist()
-    for name in FIELDS:
-        if (values := getattr(fit, name, None)) is not None:
+    for name, values in ({name: getattr(fit, name, None) for name in FIELDS} | _intervals(fit, level)).items():
+        if values is not None:
             values = np.asarray(values) if fit.shape else np.asarray(values)[None]
             columns[name] = np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist()
     columns["status"] = [jf.Status(code).name for code in np.ravel(fit.status)]
@@ -43,13 +46,20 @@ def as_json(fit: "Fit", table: Table, by_window: bool) -> str:
     return "[" + ",\n ".join(json.dumps(record, allow_nan=False) for record in records) + "]\n"
 
 
-def save(fit: "Fit", table: Table, by_window: bool, target: Path) -> None:
+def _intervals(fit: "Fit", level: float) -> dict[str, Any]:
+    bounds = np.asarray(fit.conf_int(level))
+    parts = {"slope": bounds[..., 1, :]} if len(fit.terms) == 1 else {}
+    parts |= {"intercept": bounds[..., 0, :], "coef": bounds[..., 1:, :]}
+    return {f"{name}_{end}": part[..., side] for name, part in parts.items() for side, end in enumerate(ENDS)}
+
+
+def save(fit: "Fit", table: Table, by_window: bool, level: float, target: Path) -> None:
     kind = target.suffix.lower()
     with saving.atomically(target) as stream:
         if kind == ".json":
-            stream.write(as_json(fit, table, by_window).encode())
+            stream.write(as_json(fit, table, by_window, level).encode())
             return
-        frame = fit.to_frame().fill_nan(None)
+        frame = fit.to_frame(level).fill_nan(None)
         if by_window:
             frame.insert_column(0, table.rows.alias("file_row" if "row" in frame.columns else "row"))
         if kind == ".parquet":
@@ -71,6 +81,10 @@ def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
 def _write_workbook(frame: pl.DataFrame, stream: Any) -> None:
     if frame.height > MOST_SHEET_ROWS:
         raise ValueError(f"A sheet cannot hold {frame.height:,} rows; save as .csv or .parquet")
+    # A sheet has no time zones.
+    frame = frame.with_columns(
+        pl.col(pl.Datetime(time_zone="*")).dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    )
     openpyxl = require("openpyxl", "cli")
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("fits")

@@ -1,7 +1,7 @@
 """`Fit`: the result of every method and layout."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxfit import inference
 from jaxfit.fitted import state
+from jaxfit.fitted.by_label import by_position
 from jaxfit.fitted.indexing import select
 from jaxfit.fitted.new_points import BAND, LINE, NewPoints
 from jaxfit.fitted.values import FitValues
@@ -18,17 +19,18 @@ from jaxfit.inputs.matching import GROUPS_NEEDED
 from jaxfit.numerics.floats import Array, namespace
 from jaxfit.report import tables, text
 from jaxfit.report.summary import Page, summary
+from jaxfit.report.terms import positions_of
 from jaxfit.status import Status
 
 
 def _check_level(level: float) -> None:
-    if isinstance(level, str) or (not isinstance(level, jax.core.Tracer) and not 0 < level < 1):
+    if level is None or isinstance(level, str) or (not isinstance(level, jax.core.Tracer) and not 0 < level < 1):
         raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}")
 
 
 @jax.tree_util.register_pytree_node_class
 class Fit(FitValues):
-    """An immutable pytree whose fields have the batch's shape. `f[i]` is one dataset's fit."""
+    """An immutable pytree whose fields have the batch's shape. `f[i]` or `f["label"]` is one dataset's fit."""
 
     __slots__ = ()
     __module__ = "jaxfit"  # the name that pickles hold
@@ -56,7 +58,7 @@ class Fit(FitValues):
         return Fit(*copy.deepcopy((self._estimate, self._context, self._kept), memo), self._gives_jax)
 
     def __getitem__(self, index: Any) -> "Fit":
-        estimate = self._estimate
+        estimate, index = self._estimate, by_position(index, self._context, self.shape)
         if self._kept is not None and "picks" not in estimate.extras:
             estimate = estimate.with_extras(
                 picks=namespace(estimate.status).arange(estimate.status.size).reshape(self.shape)
@@ -85,19 +87,30 @@ class Fit(FitValues):
         too_few = self._estimate.status == int(Status.TOO_FEW_POINTS)  # the refit knows nothing of min_points
         return self._given(namespace(bounds).where(too_few[..., None, None], np.nan, bounds))
 
-    def predict(self, x: Any = None, *, groups: Any = None, data: Any = None) -> Array:
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The names of the entries of `coef`."""
+        return tuple(text.term_names(self._context))
+
+    def test(self, terms: str | Iterable[str]) -> tuple[Array, Array]:
+        """(statistic, pvalue) of the F test, on the fit's covariance, that these coefficients are all zero."""
+        statistic, pvalue = self._derive(inference.f_test, np.array(positions_of(self._context, terms), np.int32))
+        return statistic, pvalue
+
+    def predict(self, x: Any = None, *, groups: Any = None, data: Any = None) -> Any:
         """The fitted value at x, given in the form that `fit` took it. Rows of an unknown group get NaN."""
         fit = self._able_to_give(self._context.y_time, x)
         points = NewPoints(fit._estimate, fit._context, LINE, groups, data, x)
         at = points.x(x)
-        return self._dated(fit._derive(inference.predict, at, estimate=points.estimate), self._context.y_time)
+        fitted = fit._derive(inference.predict, at, estimate=points.estimate)
+        return points.labelled(self._dated(fitted, self._context.y_time))
 
-    def residuals(self, x: Any, y: Any, *, groups: Any = None, data: Any = None) -> Array:
-        """y - predict(x)."""
-        points = NewPoints(self._estimate, self._context, LINE, groups, data, x)
+    def residuals(self, x: Any = None, y: Any = None, *, groups: Any = None, data: Any = None) -> Any:
+        """y - predict(x). With a table, both default to the columns that were fitted."""
+        points = NewPoints(self._estimate, self._context, LINE, groups, data, x, y)
         if points.lacks_groups:
             raise ValueError(GROUPS_NEEDED)
-        at, observed = points.x(x), points.per_point("y", y)
+        at, observed = points.x(x), points.y(y)
         x_shape, y_shape = at.high.shape[:-1], observed.high.shape
         same_points = (
             x_shape == y_shape
@@ -106,7 +119,7 @@ class Fit(FitValues):
         )
         if x_shape and y_shape and not same_points:
             raise ValueError(f"x has points in the shape {x_shape} and y in the shape {y_shape}; they must agree")
-        return self._derive(inference.residuals, at, observed, estimate=points.estimate)
+        return points.labelled(self._derive(inference.residuals, at, observed, estimate=points.estimate))
 
     def interval(
         self,
@@ -118,7 +131,7 @@ class Fit(FitValues):
         sigma: Any = None,
         groups: Any = None,
         data: Any = None,
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Any, Any]:
         """(low, high) for the line at x, or with kind="prediction" for a new point of this weight or error bar."""
         _check_level(level)
         if kind not in ("confidence", "prediction"):
@@ -129,8 +142,9 @@ class Fit(FitValues):
         points = NewPoints(fit._estimate, fit._context, BAND, groups, data, x)
         at = points.x(x)
         noise = points.noise(weights, sigma) if kind == "prediction" else None
-        low, high = fit._derive(inference.interval, at, noise, level, estimate=points.estimate)
-        return self._dated(low, self._context.y_time), self._dated(high, self._context.y_time)
+        ends = fit._derive(inference.interval, at, noise, level, estimate=points.estimate)
+        low, high = (points.labelled(self._dated(end, self._context.y_time)) for end in ends)
+        return low, high
 
     def inverse(
         self,
@@ -167,8 +181,8 @@ class Fit(FitValues):
 
     def _shown(self) -> "Fit":
         """This fit as `report` reads it: in NumPy arrays, and giving numbers where y was dates."""
-        estimate, kept = jax.tree.map(np.asarray, (self._estimate, self._kept))
-        return Fit(estimate, self._context._replace(y_time=""), kept)
+        kept = jax.tree.map(state.on_host, self._kept)  # a Dask array stays lazy
+        return Fit(jax.tree.map(np.asarray, self._estimate), self._context._replace(y_time=""), kept)
 
     def _summary(self) -> Page:
         fit = self._shown()
@@ -189,13 +203,18 @@ class Fit(FitValues):
         fit = self._shown()
         return plot(fit, self._context, fit._estimate.extras.get("sigma"), x, y, **options)
 
-    def to_frame(self) -> Any:
-        """A row per dataset, in the kind of table that was fitted, or else in pandas."""
-        return tables.to_frame(self._shown(), self._context)
+    def table(self, level: float = 0.95) -> Any:
+        """A row per dataset and term: its labels, `term`, `estimate`, `stderr`, `pvalue`, `low` and `high`."""
+        _check_level(level)
+        return tables.by_dataset_and_term(self._shown(), self._context, level)
 
-    def to_xarray(self) -> Any:
-        """An `xarray.Dataset` with the dimensions and coordinates that y had."""
-        return tables.to_xarray(self._shown(), self._context)
+    def to_frame(self, level: float | None = 0.95) -> Any:
+        """A row per dataset, in the kind of table that was fitted, or else in pandas. None leaves out the intervals."""
+        return tables.to_frame(self._shown(), self._context, level)
+
+    def to_xarray(self, level: float | None = 0.95) -> Any:
+        """An `xarray.Dataset` with the dimensions and coordinates that y had. None leaves out the intervals."""
+        return tables.to_xarray(self._shown(), self._context, level)
 
     def __repr__(self) -> str:
         return text.headline(Fit(self._estimate, self._context), self._context)  # with the arrays where they are

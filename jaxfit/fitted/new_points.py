@@ -6,11 +6,12 @@ import jax
 import numpy as np
 
 from jaxfit.contract import Estimate
+from jaxfit.fitted.labelled import Placed, labelled
 from jaxfit.inputs import tables
 from jaxfit.inputs.arguments import Lookup
-from jaxfit.inputs.columns import are_names
+from jaxfit.inputs.columns import are_names, own_labels
 from jaxfit.inputs.containers import is_dataset
-from jaxfit.inputs.context import Context
+from jaxfit.inputs.context import COLUMNS, Context
 from jaxfit.inputs.dimensions import Alignment
 from jaxfit.inputs.matching import GROUPS_NEEDED, group_columns, group_positions, on_the_fitted_scale, order_of
 from jaxfit.numerics.double import Double
@@ -27,10 +28,19 @@ class NewPoints:
     """
 
     def __init__(
-        self, estimate: Estimate, context: Context, names: tuple[str, ...], groups: Any, data: Any, x: Any = None
+        self,
+        estimate: Estimate,
+        context: Context,
+        names: tuple[str, ...],
+        groups: Any,
+        data: Any,
+        x: Any = None,
+        y: Any = None,
     ) -> None:
         self._context, self._seen = context, [data, groups]
         self._shape = estimate.status.shape
+        self._rank, self._given = len(self._shape), (y, x, data, groups)
+        self._are_plain = data is groups is None and type(x) is np.ndarray and (y is None or type(y) is np.ndarray)
         self._axis, self._lined_up = context.axis, context.window is not None
         alignment = None
         if (dims := context.dimensions) is not None:
@@ -38,6 +48,8 @@ class NewPoints:
             alignment = Alignment(dims.names, indexes, dims.sample)
         self._x_table = tables.as_table(x) if _holds_columns(x) else None  # once, as it may run a query
         table = self._x_table if data is None else tables.as_table(data)
+        if table is None and not self._are_plain:
+            table = next((found for given in (y, x) if (found := own_labels(given)) is not None), None)
         self._lookup = Lookup(table, alignment)
         self.estimate = _only(estimate, names)
         if context.window is None:
@@ -50,6 +62,13 @@ class NewPoints:
     @property
     def lacks_groups(self) -> bool:
         return self._context.groups is not None and not self._lined_up
+
+    def labelled(self, values: Any) -> Any:
+        """Values at the points that have been read, as a DataArray or a pandas object if those came as one."""
+        if self._are_plain:
+            return values
+        has_points = self._lined_up or np.ndim(values) > self._rank
+        return labelled(values, Placed(self._context, self._rank, self._axis if has_points else None), self._given)
 
     def _spread_over_rows(self, groups: Any) -> None:
         if self._context.groups is None:
@@ -87,10 +106,27 @@ class NewPoints:
             self._lookup = self._lookup._replace(table=self._x_table)
         if self._lookup.table is None or not names:
             raise ValueError("Pass x; or, after a fit of named columns, a table that has them")
-        if self._context.form.design.flat_x:
+        if self._context.form.design.flat_x and len(names) == 1:
             return names[0]
         numbered = not all(isinstance(name, str) for name in tables.names_of(self._lookup.table))
         return table if numbered and table is not None else list(names)
+
+    def y(self, given: Any) -> Double:
+        """By default the columns that were fitted."""
+        names = self._context.y_names
+        are_several = any(one.name == COLUMNS for one in self._context.marks)
+        if given is None:
+            if self._lookup.table is None or not names:
+                raise ValueError("Pass y; or, after a fit of named columns, a table that has them")
+            given = list(names) if are_several else names[0]
+        if not are_several or isinstance(given, Double):
+            return self.per_point("y", given)
+        value, found = self._read("y", given)
+        if found and value.high.ndim == 2:  # a column for each dataset
+            if (order := order_of(names, found)) is not None:
+                value = value.map(lambda part: part[..., order] if part.ndim else part)
+            value = value.map(lambda part: part.T) if self._context.axis == -1 else value
+        return self._line_up("y", value, 0)
 
     def per_point(self, name: str, given: Any) -> Double:
         return given if isinstance(given, Double) else self._line_up(name, self._read(name, given)[0], 0)

@@ -12,7 +12,7 @@ import numpy as np
 import jaxfit
 from jaxfit.contract import Design, Errors, Estimate, Form, Grouping, Method
 from jaxfit.fitted.kept import Kept, Recipe
-from jaxfit.inputs.context import Context, Dimensions, Groups, RowIndex
+from jaxfit.inputs.context import COLUMNS, Context, Dimensions, Groups, Marks, RowIndex
 from jaxfit.model import Line
 
 VERSION = 2
@@ -31,7 +31,7 @@ def _check_version(state: State) -> None:
 def of_arrays(arrays: dict[str, Any]) -> State:
     """The state of nested dicts of arrays, which remembers whether they were JAX's."""
     in_jax = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(arrays))
-    return {"format_version": VERSION, "arrays": jax.tree.map(_on_host, arrays), "in_jax": in_jax}
+    return {"format_version": VERSION, "arrays": jax.tree.map(on_host, arrays), "in_jax": in_jax}
 
 
 def arrays_from(state: State) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def arrays_from(state: State) -> dict[str, Any]:
     return jax.device_put(state["arrays"]) if state["in_jax"] else state["arrays"]
 
 
-def _on_host(value: Any) -> Any:
+def on_host(value: Any) -> Any:
     return np.asarray(value) if isinstance(value, jax.Array) else value
 
 
@@ -55,9 +55,10 @@ def of_fit(estimate: Estimate, context: Context, kept: Kept | None, gives_jax: b
     call = context._asdict() | {
         "form": _of_form(context.form),
         "method": public_name(context.method),
-        "groups": groups and vars(groups) | {"codes": _on_host(groups.codes)},
+        "groups": groups and vars(groups) | {"codes": on_host(groups.codes)},
         "dimensions": dimensions and vars(dimensions) | {"coords": of_coordinates(dimensions.coords)},
         "rows": context.rows and context.rows.index,
+        "marks": [dict(vars(one)) for one in context.marks],
     }
     return of_arrays(arrays) | {"context": call, "recipe": kept and _of_recipe(kept.recipe), "gives_jax": gives_jax}
 
@@ -72,9 +73,18 @@ def fit_from(state: State) -> tuple[Estimate, Context, Kept | None, bool]:
         "groups": groups and Groups(**groups),
         "dimensions": dimensions and Dimensions(**dimensions | {"coords": _coordinates_from(dimensions["coords"])}),
         "rows": None if call["rows"] is None else RowIndex(call["rows"]),
+        "marks": _marks_from(call, estimate.status.shape),
     }
     kept = state["recipe"] and Kept(arrays["kept"], _recipe_from(**state["recipe"]))
     return estimate, Context(**call | parts), kept, state["gives_jax"]
+
+
+def _marks_from(call: State, shape: tuple[int, ...]) -> tuple[Marks, ...]:
+    """Before there were marks, several names of y labelled the first axis."""
+    if "marks" in call:
+        return tuple(Marks(**one) for one in call["marks"])
+    names = call["y_names"]
+    return (Marks(-len(shape), COLUMNS, np.array(names, object)),) if (len(names),) == shape[:1] > (1,) else ()
 
 
 def _of_form(form: Form) -> State:
@@ -86,7 +96,7 @@ def _form_from(state: State) -> Form:
 
 
 def _of_recipe(recipe: Recipe) -> State:
-    grouping = recipe.grouping and tuple(map(_on_host, recipe.grouping))
+    grouping = recipe.grouping and tuple(map(on_host, recipe.grouping))
     return vars(recipe) | {"form": _of_form(recipe.form), "grouping": grouping}
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxfit.contract import Estimate, Form
 from jaxfit.inference.student import critical_value, two_sided_p
+from jaxfit.inference.wald import upper_tail, wald
 from jaxfit.numerics.double import Double
 from jaxfit.numerics.floats import Array, epsilon, namespace, norm, pin
 from jaxfit.numerics.polynomial import shift_matrix
@@ -54,12 +55,33 @@ def intercept_stderr(estimate: Estimate, form: Form) -> Array:
     return norm(_value_root(estimate, form.design.columns(-estimate.origin)))
 
 
+def _joined_root(first: Array, rest: Array) -> Array:
+    """A root of the covariance of a fitted value and the coefficients, from a root of each."""
+    xp = namespace(rest)
+    return xp.concatenate([first[..., None, :], _joined(xp.zeros((), first.dtype), rest)], axis=-2)
+
+
+def _covariance_root(estimate: Estimate, form: Form) -> Array:
+    return _joined_root(_value_root(estimate, form.design.columns(-estimate.origin)), _coef_root(estimate, form))
+
+
 def covariance(estimate: Estimate, form: Form) -> Array:
-    xp = namespace(estimate.errors.root)
-    first = _value_root(estimate, form.design.columns(-estimate.origin))
-    rest = _joined(xp.zeros((), first.dtype), _coef_root(estimate, form))
-    root = xp.concatenate([first[..., None, :], rest], axis=-2)
-    return _matmul(root, xp.swapaxes(root, -1, -2))
+    root = _covariance_root(estimate, form)
+    return _matmul(root, namespace(root).swapaxes(root, -1, -2))
+
+
+def f_test(estimate: Estimate, form: Form, tested: Array) -> tuple[Array, Array]:
+    """F and its p-value, for these rising positions among (intercept, *coef) all being zero."""
+    xp, errors, count = namespace(estimate.errors.root, tested), estimate.errors, len(tested)
+    is_rounding = _intercept_is_rounding(estimate, intercept_stderr(estimate, form))
+    values = _joined(xp.where(is_rounding, 0, estimate.intercept), estimate.coef)
+    # A run of terms up to the last is zero about any origin if about one, and near the data it keeps its digits.
+    is_run = tested[0] == form.terms + 1 - count
+    near_root = _joined_root(_joined(errors.level_error, errors.level_root), errors.root)
+    values = xp.where(is_run & (values == values), _joined(estimate.level, estimate.slopes), values)
+    root = xp.where(is_run, near_root, _covariance_root(estimate, form))
+    f = wald(values[..., tested], root[..., tested, :]) / count
+    return f, upper_tail(f, count, _reference_dof(estimate, form))
 
 
 def coef_pvalue(estimate: Estimate, form: Form) -> Array:
@@ -69,11 +91,16 @@ def coef_pvalue(estimate: Estimate, form: Form) -> Array:
     return two_sided_p(t, namespace(t).broadcast_to(_reference_dof(estimate, form)[..., None], t.shape))
 
 
+def _intercept_is_rounding(estimate: Estimate, stderr: Array) -> Array:
+    """On an exact line, an intercept that is only rounding error would otherwise be infinitely significant."""
+    xp, intercept = namespace(estimate.errors.root), estimate.intercept
+    size = xp.abs(estimate.level) + xp.abs(estimate.level - intercept)
+    return (stderr == 0) & (xp.abs(intercept) <= 8 * epsilon(size) * size)
+
+
 def intercept_pvalue(estimate: Estimate, form: Form) -> Array:
     xp, intercept, stderr = namespace(estimate.errors.root), estimate.intercept, intercept_stderr(estimate, form)
-    # On an exact line, an intercept that is only rounding error would otherwise be infinitely significant.
-    size = xp.abs(estimate.level) + xp.abs(estimate.level - intercept)
-    undecided = (stderr == 0) & (xp.abs(intercept) <= 8 * epsilon(size) * size)
+    undecided = _intercept_is_rounding(estimate, stderr)
     return two_sided_p(xp.where(undecided, np.nan, intercept / stderr), _reference_dof(estimate, form))
 
 

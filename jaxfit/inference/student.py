@@ -26,7 +26,7 @@ def critical_value(level: float, dof: Array) -> Array:
     return -special.stdtrit(distinct, (1 - level) / 2)[positions]
 
 
-def _betainc(a: Array, b: Array, x: Array) -> Array:
+def betainc(a: Array, b: Array, x: Array) -> Array:
     """JAX 0.10 cannot lower its own for arrays with explicit sharding."""
     sharding = jax.typeof(x).sharding
     if not any(sharding.spec):
@@ -42,8 +42,8 @@ def _traceable_p(t: Array, dof: Array) -> Array:
     few = lax.stop_gradient(jnp.minimum(dof, many))
     bounded = jnp.where(jnp.isinf(t) | (t == 0), 1, t)
     squared = bounded * bounded
-    near_zero = 1 - _betainc(jnp.full_like(few, 0.5), few / 2, squared / (few + squared))
-    exact = jnp.where(bounded < 1, near_zero, _betainc(few / 2, jnp.full_like(few, 0.5), few / (few + squared)))
+    near_zero = 1 - betainc(jnp.full_like(few, 0.5), few / 2, squared / (few + squared))
+    exact = jnp.where(bounded < 1, near_zero, betainc(few / 2, jnp.full_like(few, 0.5), few / (few + squared)))
 
     large = jnp.clip(dof, many, 1e15)
     a = large - 0.5

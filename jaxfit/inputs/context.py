@@ -1,6 +1,6 @@
 """The description of a call, which a `Fit` remembers: its names, labels and dimensions, and none of its numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +9,9 @@ import numpy as np
 from jaxfit.contract import Form, Method
 from jaxfit.inputs.labels import LabelType
 from jaxfit.numerics.floats import Array
+
+COLUMNS = "y"
+"""The name of the labels that a wide table's columns give to its datasets."""
 
 
 class ByValue:
@@ -26,7 +29,7 @@ class ByValue:
 
 def _same(a: Any, b: Any) -> bool:
     if isinstance(a, np.ndarray | jax.Array) and isinstance(b, np.ndarray | jax.Array):
-        return a is b or np.array_equal(a, b)
+        return a is b or np.array_equal(a, b, equal_nan=a.dtype.kind == b.dtype.kind == "M")
     if type(a) is not type(b):
         return False
     if hasattr(a, "equals"):  # pandas and xarray
@@ -70,6 +73,21 @@ class RowIndex(ByValue):
     index: Any
 
 
+@dataclass(frozen=True, eq=False)
+class Marks(ByValue):
+    """A label for each place along one axis of the batch, such as a column's name or the date of a window."""
+
+    axis: int
+    """Counted from the end."""
+    name: str
+    values: np.ndarray
+    type: LabelType | None = None
+    """That of the labels in their table."""
+
+    def at(self, places: np.ndarray, axis: int = -1) -> "Marks":
+        return replace(self, axis=axis, values=self.values[places])
+
+
 class Context(NamedTuple):
     form: Form
     method: type[Method]
@@ -88,6 +106,10 @@ class Context(NamedTuple):
     x_times: tuple[str, ...] = ()
     """The kind of time in each column of x, of which `x_time` is the foremost. Fits stored by 0.1.0 have none."""
     y_time: str = ""
+    marks: tuple[Marks, ...] = ()
+    x_units: tuple[str, ...] = ()
+    """Those of each column of x, if any has them."""
+    y_units: str = ""
 
     @property
     def replaces_axis(self) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxfit.inputs import times
 from jaxfit.inputs.arguments import Lookup, Named
+from jaxfit.inputs.columns import has_column
 from jaxfit.inputs.context import Context, Groups
 from jaxfit.inputs.labels import combined, encode_columns, positions_among
 from jaxfit.inputs.values import KindError, Values
@@ -65,13 +66,14 @@ def _check(name: str, new: str, old: str) -> None:
 
 def group_columns(known: Groups, table: Any) -> list[str] | None:
     """The names of a fit's columns of labels, if this table has them."""
-    return list(known.columns) if table is not None and all(name in table for name in known.columns) else None
+    has_all = table is not None and all(has_column(table, name) for name in known.columns)
+    return list(known.columns) if has_all else None
 
 
 def group_positions(known: Groups, given: Any, lookup: Lookup) -> np.ndarray:
     """Each row's position among a fit's groups, or -1."""
     fitted = list(known.columns.values())
-    is_no_column = isinstance(given, str) and lookup.table is not None and given not in lookup.table
+    is_no_column = isinstance(given, str) and lookup.table is not None and not has_column(lookup.table, given)
     if is_no_column and given in fitted[0].tolist():
         lookup = Lookup()  # one label for all rows
     columns, names, _ = lookup.columns("groups", given)

@@ -9,8 +9,8 @@ import numpy as np
 from jaxfit.contract import Data, Design, Fields, Form, Grouping, Method
 from jaxfit.inputs import shapes, tables, times
 from jaxfit.inputs.arguments import Lookup, Named, convert
-from jaxfit.inputs.columns import Columns, are_names, could_be_names, find
-from jaxfit.inputs.containers import is_dataset, is_labelled
+from jaxfit.inputs.columns import Columns, are_names, could_be_names, find, own_labels
+from jaxfit.inputs.containers import is_dataset
 from jaxfit.inputs.context import Groups
 from jaxfit.inputs.device_labels import can_stay_on_device, encode_on_device
 from jaxfit.inputs.dimensions import align, alignment_of
@@ -37,6 +37,8 @@ class Input(NamedTuple):
     lookup: Lookup
     one_sigma: Array | None
     """The error bar, if one was given for all points."""
+    columns: dict[str, Columns]
+    """Those of each argument, in the user's containers."""
     clock: Values | None = None
     """The times in x, as ticks, in the user's shape."""
 
@@ -71,7 +73,9 @@ def prepare(
 
     data = Data(fields, batch, y_shape[axis], _form(named, fields, degree, intercept, flat_x), precision.dtype)
     x, y, lookup = named["x"], named["y"], Lookup(names_in, alignment)
-    return Input(data, axis, x.names, y.names, x.times, y.values.time, precision.device, lookup, one_sigma, x.clock)
+    return Input(
+        data, axis, x.names, y.names, x.times, y.values.time, precision.device, lookup, one_sigma, found, x.clock
+    )
 
 
 def _found(given: dict[str, Any], data: Any) -> tuple[dict[str, Columns], Any]:
@@ -82,8 +86,8 @@ def _found(given: dict[str, Any], data: Any) -> tuple[dict[str, Columns], Any]:
     table = None
     if data is not None:
         table = tables.as_table(data)
-    elif is_labelled(y) and any(map(could_be_names, given.values())):
-        table = y.coords
+    elif any(map(could_be_names, given.values())):
+        table = own_labels(y)
     found = {name: find(value, table) for name, value in given.items()}
     if found["y"].several and is_dataset(table) and any(column.ndim > 1 for column in found["y"].arrays):
         raise ValueError(f"y names several variables of a Dataset; pass data[{y}].to_dataarray() instead")

@@ -49,9 +49,17 @@ def names_of(table: Any) -> list:
     return list(getattr(table, "variables", table) if isinstance(table, Mapping) else table.columns)
 
 
+def levels_of(table: Any) -> list:
+    """The names in a pandas index."""
+    return [name for name in getattr(index_of(table), "names", ()) if name is not None]
+
+
 def column(table: Any, name: Any) -> Any:
+    """Or else a level of the index."""
     if name not in table:
-        known = names_of(table)
+        if name in levels_of(table):
+            return table.index.get_level_values(name).to_series(table.index)
+        known = names_of(table) + levels_of(table)
         spellings = {str(other).casefold(): other for other in known}
         close = [spellings[match] for match in difflib.get_close_matches(str(name).casefold(), spellings)]
         hint = f"Did you mean {' or '.join(map(repr, close))}?" if close else f"The columns are {known[:20]}"

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 DAY = 86_400
-SECONDS_PER = {"second": 1, "minute": 60, "hour": 3600, "day": DAY, "year": 365.25 * DAY}
+MONTHS_PER = {"month": 1, "year": 12, "decade": 120}
+SECONDS_PER: dict[str, float] = {"second": 1, "minute": 60, "hour": 3600, "day": DAY}
+SECONDS_PER |= {per: 365.25 * DAY * months / 12 for per, months in MONTHS_PER.items()}
 MODEL_YEARS = {"360_day dates": 360, "noleap dates": 365, "all_leap dates": 366, "julian dates": 365.25}
 """In days, by the names that cftime gives its calendars. Its others follow the real one."""
 TICKS_PER_SECOND = {unit: 1000**power for power, unit in enumerate(("s", "ms", "us", "ns", "ps", "fs", "as"))}
@@ -30,7 +32,8 @@ def foremost(times: Sequence[str]) -> str:
 
 
 def seconds_per(per: str, time: str) -> float:
-    return MODEL_YEARS[time] * DAY if per == "year" and time in MODEL_YEARS else SECONDS_PER[per]
+    follows_model = per in MONTHS_PER and time in MODEL_YEARS
+    return MODEL_YEARS[time] * DAY * MONTHS_PER[per] / 12 if follows_model else SECONDS_PER[per]
 
 
 def real_seconds_per(per: str, time: str) -> float:

@@ -52,17 +52,6 @@ class Layer(NamedTuple):
     style: Style = Style()
 
 
-class Map(NamedTuple):
-    x: Axis
-    y: Axis
-    columns: Array
-    rows: Array
-    values: Array
-    label: str
-    downward: bool
-    """The first row goes at the top, as in an image."""
-
-
 def panels(shown: Sequence[Sequence[Layer]], note: str, ax: Any = None, grid: bool = False) -> Any:
     """Each sequence of layers on its own Axes, or all on `ax` if that is a single one. `note` heads them."""
     if is_single(ax):
@@ -168,51 +157,6 @@ def _band(ax: Any, axis: Axis, curve: Curve, colour: Any) -> Any:
     if (span := top - bottom) > 0:
         ax.dataLim.intervaly = np.clip(ax.dataLim.intervaly, bottom - span, top + span)
     return band
-
-
-def maps(shown: Sequence[Map], total: int, ax: Any = None) -> Any:
-    """Each map on its own axes, with a colour bar."""
-    if ax is not None and np.size(ax) < total:
-        raise ValueError(f"This fit has a map for each of its {total} coefficients, so ax needs that many Axes")
-    axes = new_axes(len(shown)) if ax is None else np.ravel(ax)
-    for one, grid in zip(axes, shown, strict=False):
-        _map(one, grid)
-    if note := first_of(len(shown), total):
-        axes[0].figure.suptitle(note)
-    return ax if ax is not None else axes if total > 1 else axes[0]
-
-
-def _map(ax: Any, grid: Map) -> None:
-    finite = grid.values[np.isfinite(grid.values)]
-    # A few wild slopes must not use up the colours.
-    low, high = (
-        (np.quantile(finite, 0.01, method="lower"), np.quantile(finite, 0.99, method="higher"))
-        if finite.size
-        else (0, 1)
-    )
-    if signed := low < 0 < high:
-        low, high = -max(-low, high), max(-low, high)
-    colours = require("matplotlib", "plot").colormaps["RdBu_r" if signed else "viridis"].with_extremes(bad="0.6")
-    columns, values = _with_blanks(grid.columns, grid.values, 1)
-    rows, values = _with_blanks(grid.rows, values, 0)
-    where = grid.x.place(columns), grid.y.place(rows)
-    mesh = ax.pcolormesh(*where, values, shading="nearest", cmap=colours, vmin=low, vmax=high, rasterized=True)
-    extend = ("neither", "min", "max", "both")[int((finite < low).any()) + 2 * int((finite > high).any())]
-    ax.figure.colorbar(mesh, ax=ax, extend=extend).set_label(grid.label, parse_math=False)
-    ax.yaxis.set_inverted(grid.downward)
-    grid.x.annotate(ax.xaxis)
-    grid.y.annotate(ax.yaxis)
-
-
-def _with_blanks(places: Array, values: Array, axis: int) -> tuple[Array, Array]:
-    """Empty cells at both sides of a jump in a coordinate, or its neighbours would be painted across it."""
-    steps = np.diff(places)
-    beside = np.pad(np.abs(steps), 1)
-    usual = np.maximum(beside[:-2], beside[2:])
-    jumps = np.flatnonzero((np.abs(steps) > 3 * usual) & (usual > 0))
-    inward = (np.sign(steps) * usual)[jumps]
-    at, added = np.repeat(jumps + 1, 2), np.c_[places[jumps] + inward, places[jumps + 1] - inward].ravel()
-    return np.insert(places, at, added), np.insert(values, at, np.nan, axis)
 
 
 def segments(points: Any, labels: Any, start: Any, end: Any, ax: Any = None) -> Any:

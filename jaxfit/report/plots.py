@@ -11,9 +11,10 @@ from jaxfit.extras import require
 from jaxfit.inputs.context import Context
 from jaxfit.numerics.double import Double
 from jaxfit.numerics.floats import Array
-from jaxfit.report import descents, drawing, tables
+from jaxfit.report import axes, descents, drawing
 from jaxfit.report.drawing import Bounds, Curve, Layer, Points, first_of
 from jaxfit.report.figures import MOST_PANELS, Axis, is_single, room
+from jaxfit.report.maps import MapOptions
 from jaxfit.report.observations import Observations, Observed
 from jaxfit.report.slopes import plot_slopes
 from jaxfit.report.styles import Styles
@@ -53,12 +54,20 @@ def plot(
     color: Any = None,
     weights: Any = None,
     loss: Callable | None = None,
+    term: Any = None,
+    cmap: Any = None,
+    vmin: float | None = None,
+    vmax: float | None = None,
+    stipple: Any = None,
 ) -> Any:
     """Draw a fit, and return the Axes, or a flat array of them for a grid.
 
     `fitted_sigma` is each dataset's error bar, if one was given for all points.
     """
     require("matplotlib", "plot")
+    of_map = MapOptions(cmap, vmin, vmax, None if stipple is False else stipple)
+    if kind is None and (term is not None or of_map.given):
+        kind = "slope"
     kind = _usual_kind(fit, context, any(given is not None for given in (x, y, data))) if kind is None else kind
     if kind not in KINDS:
         raise ValueError(f"kind must be one of {KINDS}; got {kind!r}")
@@ -72,8 +81,12 @@ def plot(
         raise ValueError("kind='path' draws no error bars or bands, so it takes no sigma_x or level")
     if kind != "path" and (weights is not None or loss is not None):
         raise ValueError("weights and loss describe the contours of kind='path', and have no meaning in other plots")
+    if of_map.given and (kind != "slope" or len(fit.shape) != 2 or context.window is not None):
+        raise ValueError(f"Only a map, kind='slope' of a batch of two axes, takes {' or '.join(of_map.given)}")
     if kind == "slope":
-        return plot_slopes(fit, context, x, data, level, ax, label, color)
+        return plot_slopes(fit, context, x, data, level, ax, label, color, term, of_map)
+    if term is not None:
+        raise ValueError(f"term picks a coefficient for kind='slope', and has no meaning for kind={kind!r}")
 
     total = prod(fit.shape)
     styles = Styles(label, color, total)
@@ -154,7 +167,7 @@ def _datasets(fit: "Fit", context: Context, limit: int) -> Iterator[tuple[Index,
     if not fit.shape:
         yield (), fit, ""
         return
-    keys = tables.keys(context, fit.shape, np.arange(min(limit, prod(fit.shape))))
+    keys = axes.keys(context, fit.shape, np.arange(min(limit, prod(fit.shape))))
     for row, index in enumerate(islice(np.ndindex(fit.shape), limit)):
         title = title_of({name: labels[row] for name, labels in keys.items()}) or f"dataset {row}"
         one = fit[index]

@@ -9,14 +9,16 @@ import numpy as np
 
 from jaxfit.inputs.context import Context
 from jaxfit.numerics.floats import Array
-from jaxfit.report import tables
-from jaxfit.report.text import number, status_counts, term_names
+from jaxfit.report import axes, tables
+from jaxfit.report.terms import all_terms, by_term
+from jaxfit.report.text import label_text, number, pvalue_text, status_counts, term_names
 from jaxfit.status import Status
 
 if TYPE_CHECKING:
     from jaxfit.fitted import Fit
 
-MOST_ROWS_SHOWN = 10
+MOST_ROWS_SHOWN, MOST_LINES_SHOWN = 10, 40
+"""Of a batch: so many datasets, but fewer if their terms would take more lines."""
 
 
 class Text(str):
@@ -63,7 +65,7 @@ def _of_single(fit: "Fit", context: Context, n_inliers: Array | None) -> Page:
         ["intercept", *term_names(context)],
         [fit.intercept, *fit.coef],
         [fit.intercept_stderr, *fit.coef_stderr],
-        [number(p, 3) for p in (fit.intercept_pvalue, *fit.coef_pvalue)],
+        [pvalue_text(p) for p in (fit.intercept_pvalue, *fit.coef_pvalue)],
         bounds[:, 0],
         bounds[:, 1],
     ]
@@ -79,14 +81,34 @@ def _of_single(fit: "Fit", context: Context, n_inliers: Array | None) -> Page:
 
 def _of_batch(fit: "Fit", context: Context) -> Page:
     count = prod(fit.shape)
-    shown = min(count, MOST_ROWS_SHOWN)
+    shown = min(count, MOST_ROWS_SHOWN, max(MOST_LINES_SHOWN // context.form.unknowns, 1))
+    title = f"{context.method.__name__}: {count:,} fits ({status_counts(np.asarray(fit.status))})"
+    if not shown:
+        return Page(title, [], [])
     # The first windows are all incomplete.
     rows = np.arange(shown) + (count - shown if context.window else 0)
-    first = tables.values(fit[np.unravel_index(rows, fit.shape)], context) if shown else {"status": np.zeros(0, int)}
-    wanted = ("slope", "coef", "intercept", "slope_stderr", "slope_pvalue", "r2", "n_obs")
-    columns = tables.flat_columns({name: first[name] for name in wanted if name in first}, 1, term_names(context))
-    pairs = [*(tables.keys(context, fit.shape, rows) or {"": rows}).items(), *columns.items()]
-    pairs.append(("status", np.array(tables.STATUS_NAMES)[first["status"]]))
-    cells = [[name for name, _ in pairs], *([number(column[i]) for _, column in pairs] for i in range(shown))]
-    title = f"{context.method.__name__}: {count:,} fits ({status_counts(np.asarray(fit.status))})"
+    first, labels = fit[np.unravel_index(rows, fit.shape)], axes.keys(context, fit.shape, rows) or {"": rows}
+    header, estimates = (_slope_lines if context.form.terms == 1 else _term_lines)(first, context)
+    cells = [[*labels, *header, "r2", "n_obs", "status"]]
+    for i, (line, *others) in enumerate(estimates):
+        quality = [number(first.r2[i]), number(first.n_obs[i]), tables.STATUS_NAMES[first.status[i]]]
+        cells.append([*(label_text(column[i]) for column in labels.values()), *line, *quality])
+        cells += [[*[""] * len(labels), *other, *[""] * len(quality)] for other in others]
     return Page(title, cells, [f"... and {count - shown:,} more"] if count > shown else [])
+
+
+def _slope_lines(fit: "Fit", context: Context) -> tuple[list[str], list[list[list[str]]]]:
+    """A header, and one line for each dataset."""
+    header = ["slope", "intercept", "slope_stderr", "intercept_stderr", "slope_pvalue"]
+    datasets = zip(*(getattr(fit, name) for name in header), strict=True)
+    return header, [[[*map(number, values), pvalue_text(p)]] for *values, p in datasets]
+
+
+def _term_lines(fit: "Fit", context: Context) -> tuple[list[str], list[list[list[str]]]]:
+    """A header, and for each dataset a line for each term."""
+    terms = all_terms(context).items()
+    datasets = zip(by_term(fit), by_term(fit, "_stderr"), by_term(fit, "_pvalue"), strict=True)
+    lines = [
+        [[name, number(b[j]), number(error[j]), pvalue_text(p[j])] for j, name in terms] for b, error, p in datasets
+    ]
+    return ["term", "estimate", "std. error", "p-value"], lines

@@ -12,10 +12,17 @@ if TYPE_CHECKING:
     from jaxfit.fitted import Fit
 
 MOST_TERMS_SHOWN = 10
+LEAST_PVALUE_64, LEAST_PVALUE_32 = 1e-300, 1e-30
 
 
 def number(value: object, digits: int = 6) -> str:
     return f"{value + 0.0:.{digits}g}" if isinstance(value, float | np.floating) else str(value)
+
+
+def pvalue_text(p: Any) -> str:
+    """One too small for its type of float is not zero."""
+    least = LEAST_PVALUE_32 if np.asarray(p).dtype == np.float32 else LEAST_PVALUE_64
+    return f"<{least:g}" if p < least else number(p, 3)
 
 
 def label_text(label: Any, digits: int = 6) -> str:
@@ -37,7 +44,8 @@ def band_label(level: float) -> str:
 def term_names(context: Context) -> list[str]:
     """The features, and then the higher powers of a polynomial."""
     features, degree = context.form.features, context.form.degree
-    names = list(context.x_names) or (["x"] if features == 1 else [f"x{j + 1}" for j in range(features)])
+    own = context.x_names if len(context.x_names) == features else ()  # a wide x has a column for each dataset
+    names = list(own) or (["x"] if features == 1 else [f"x{j + 1}" for j in range(features)])
     return names + [f"{names[0]}^{power}" for power in range(2, degree + 1)]
 
 
