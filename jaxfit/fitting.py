@@ -151,7 +151,7 @@ def context_of(
     """`table` is what the result should resemble."""
     index = tables.index_of(table) if window else None
     index = index if index is not None and len(index) == read.data.n else None
-    dimensions = None
+    y_units, dimensions = units_of(read.columns["y"], read.y_names), None
     if alignment := read.lookup.alignment:
         kept = alignment.coords.to_dataset()
         kept = kept if window else kept.drop_dims(alignment.sample, errors="ignore")
@@ -170,8 +170,8 @@ def context_of(
         library=tables.library_of(table),
         dimensions=dimensions,
         rows=None if index is None else RowIndex(index),
-        x_units=units_of(read.columns["x"].arrays),
-        y_units=per if read.y_time else "".join(units_of(read.columns["y"].arrays[:1])),
+        x_units=units_of(read.columns["x"], read.x_names),
+        y_units=per if read.y_time else y_units[0] if len(set(y_units)) == 1 else "",
     )
 
 

@@ -23,7 +23,10 @@ class Placed(NamedTuple):
 
 
 def labelled(values: Any, placed: Placed, given: Sequence[Any]) -> Any:
-    """A DataArray or a pandas object, if one of the arguments that were `given` is such; the first decides."""
+    """A DataArray or a pandas object, if one of the arguments that were `given` is such; the first decides.
+
+    They start with y. A table of y gives the values its own labels, unless its columns were matched by name.
+    """
     sources = [one for one in given if is_labelled(one) or is_dataset(one) or tables.library_of(one) == "pandas"]
     if not sources or isinstance(values, jax.core.Tracer):
         return values
@@ -32,7 +35,7 @@ def labelled(values: Any, placed: Placed, given: Sequence[Any]) -> Any:
     if placed.axis is None:
         return values
     first = sources[0]
-    if values.ndim == 2 and first is given[0] and first.shape == values.shape and not placed.context.marks:
+    if values.ndim == 2 and first is given[0] and first.shape == values.shape and placed.context.columns is None:
         return _frame(values, first.index, first.columns)
     index = tables.index_of(first) if hasattr(first, "iloc") else first
     if not hasattr(index, "nlevels") or len(index) != values.shape[placed.axis]:
@@ -93,7 +96,7 @@ def _in_xarray(values: np.ndarray, placed: Placed, sources: list[Any]) -> Any:
         return values
     sizes = dict(zip(dims, values.shape, strict=True))
 
-    coords = {}
+    coords: dict[Any, Any] = {}
     for found in (xarray.Dataset(coords=axes.coordinates(context, placed.rank)), *reversed(sources)):
         unfit = [name for name, one in found.coords.items() if any(sizes.get(d) != n for d, n in one.sizes.items())]
         unfit += [name for name, one in found.coords.items() if name in sizes and not one.ndim]

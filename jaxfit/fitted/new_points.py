@@ -11,7 +11,7 @@ from jaxfit.inputs import tables
 from jaxfit.inputs.arguments import Lookup
 from jaxfit.inputs.columns import are_names, own_labels
 from jaxfit.inputs.containers import is_dataset
-from jaxfit.inputs.context import COLUMNS, Context
+from jaxfit.inputs.context import Context
 from jaxfit.inputs.dimensions import Alignment
 from jaxfit.inputs.matching import GROUPS_NEEDED, group_columns, group_positions, on_the_fitted_scale, order_of
 from jaxfit.numerics.double import Double
@@ -114,7 +114,7 @@ class NewPoints:
     def y(self, given: Any) -> Double:
         """By default the columns that were fitted."""
         names = self._context.y_names
-        are_several = any(one.name == COLUMNS for one in self._context.marks)
+        are_several = self._context.columns is not None
         if given is None:
             if self._lookup.table is None or not names:
                 raise ValueError("Pass y; or, after a fit of named columns, a table that has them")

@@ -40,7 +40,8 @@ def upper_tail(f: Array, count: int, dof: Array) -> Array:
         return _traceable_tail(f, count, lax.stop_gradient(dof))
     from scipy import special
 
-    return np.where(np.isinf(dof), special.chdtrc(count, count * f), special.fdtrc(count, dof, f)).astype(f.dtype)
+    wide = np.asarray(f, np.float64)  # SciPy's float32 loses digits too
+    return np.where(np.isinf(dof), special.chdtrc(count, count * wide), special.fdtrc(count, dof, wide)).astype(f.dtype)
 
 
 def _traceable_tail(f: Array, count: int, dof: Array) -> Array:

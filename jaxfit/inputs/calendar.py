@@ -48,12 +48,12 @@ def part_of(name: str, column: Any, part: str) -> Any:
 
 def as_dates(column: Any) -> np.ndarray | None:
     """NumPy's dates in UTC, or a model's own objects. None if the column holds anything else."""
-    array = as_array("x", column)
+    array: Any = as_array("x", column)
     if array.dtype.kind == "M":
-        return np.ma.filled(array, np.array("NaT", array.dtype)) if np.ma.isMaskedArray(array) else np.asarray(array)
+        return np.asarray(array.filled(np.array("NaT", array.dtype)) if np.ma.isMaskedArray(array) else array)
     if array.dtype != object:
         return None
-    known = np.array([not is_missing(item) for item in array.flat], bool).reshape(array.shape)
+    known: Any = np.array([not is_missing(item) for item in array.flat], bool).reshape(array.shape)
     found = times.from_objects(array[known].tolist()) if known.any() else None
     if found is None or found[1] != "dates":
         return np.asarray(array) if found and times.are_dates(found[1]) else None

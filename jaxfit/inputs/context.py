@@ -116,5 +116,10 @@ class Context(NamedTuple):
         return self.window is not None or self.groups is not None
 
     @property
+    def columns(self) -> Marks | None:
+        """The names of the datasets, if each was a column of a table."""
+        return next((one for one in self.marks if one.name == COLUMNS), None)
+
+    @property
     def y_name(self) -> str:
         return self.y_names[0] if len(self.y_names) == 1 else "y"

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxfit.inputs import tables
 from jaxfit.inputs.calendar import as_dates
+from jaxfit.inputs.columns import Columns
 from jaxfit.inputs.containers import is_labelled
 from jaxfit.inputs.context import COLUMNS, Context, Marks
 from jaxfit.inputs.labels import label_type
@@ -44,13 +45,19 @@ def of_index(index: Any, axis: int, library: str | None) -> list[Marks]:
 
 def _dates_of_rows(context: Context, read: Input) -> Marks | None:
     """Those in x, or else the table's only column of dates. None if an index or a coordinate has them already."""
-    x, place, table = read.columns["x"], read.data.form.design.date_column, read.lookup.table
-    if place is not None and place < len(x.arrays):
-        name, column = x.names[place] if x.names else "date", x.arrays[place]
-    elif len(others := [name for name in _date_columns(table) if name not in read.y_names]) == 1:
-        name, column = str(others[0]), table[others[0]]
+    x, table = read.columns["x"], read.lookup.table
+    in_x = dict(zip(x.names or ("date",), x.arrays, strict=False))
+    if (place := read.data.form.design.date_column) is not None and not x.several:
+        dated = in_x
+    elif place is not None and read.x_names[place] in in_x:
+        dated = {read.x_names[place]: in_x[read.x_names[place]]}
     else:
+        names = [] if table is None else [name for name in tables.names_of(table) if name not in read.y_names]
+        dated = {name: one for name, one in in_x.items() if _holds_dates(one)}
+        dated = dated or {str(name): table[name] for name in names if _holds_dates(table[name])}
+    if len(dated) != 1:
         return None
+    ((name, column),) = dated.items()
     if context.dimensions is not None and name in context.dimensions.coords:
         return None
     if (dates := as_dates(column)) is None or dates.size != read.data.n:
@@ -61,15 +68,16 @@ def _dates_of_rows(context: Context, read: Input) -> Marks | None:
     return Marks(read.axis, name, dates.flatten(), label_type(column, context.library))
 
 
-def _date_columns(table: Any) -> list:
-    def holds_dates(column: Any) -> bool:
-        kind = label_type(column, tables.library_of(column))
-        return kind[0] in ("Date", "Datetime") if kind else isinstance(column, np.ndarray) and column.dtype.kind == "M"
+def _holds_dates(column: Any) -> bool:
+    """By its type alone."""
+    if kind := label_type(column, tables.library_of(column)):
+        return kind[0] in ("Date", "Datetime")
+    return isinstance(column, np.ndarray) and column.dtype.kind == "M"
 
-    return [] if table is None else [name for name in tables.names_of(table) if holds_dates(table[name])]
 
-
-def units_of(columns: list[Any]) -> tuple[str, ...]:
-    """From xarray's attributes, with "" for a column that has none. Undecoded times count from some date."""
-    units = [str(one.attrs.get("units", "")).partition(" since ")[0] if is_labelled(one) else "" for one in columns]
-    return tuple(units) if any(units) else ()
+def units_of(columns: Columns, fitted: tuple[str, ...]) -> tuple[str, ...]:
+    """Of each fitted column, from xarray's attributes; "" where it has none. Undecoded times count from some date."""
+    units = [str(one.attrs.get("units", "")) if is_labelled(one) else "" for one in columns.arrays]
+    if any(units) and columns.names:
+        units = [dict(zip(columns.names, units, strict=False)).get(name, "") for name in fitted]
+    return tuple(one.partition(" since ")[0] for one in units) if any(units) else ()

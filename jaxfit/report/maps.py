@@ -1,6 +1,7 @@
 """Maps of a coefficient over a batch of two axes."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,10 +21,12 @@ if TYPE_CHECKING:
     from jaxfit.fitted import Fit
 
 USUAL_DISCOVERY_RATE = 0.05
-DOT_SPACING, DOT_SHARE, LARGEST_DOT = 4.5, 0.28, 3.0
+LETTER_WIDTH, SHORTEST_LINE = 5, 30
+"""In points, and in letters: the label of a colour bar is wrapped to its height."""
+DOT_SPACING, DOT_SHARE, LARGEST_DOT = 5.5, 0.4, 3.6
 """Dots lie at least so many points apart. Their width is this share of their spacing, up to so many points."""
-LUMA, DARK = (0.299, 0.587, 0.114), 0.35
-"""On a darker cell, a dot is white."""
+RIM_SHARE = 0.15
+"""Of a dot's width. A white rim makes it show on dark cells."""
 
 
 class MapOptions(NamedTuple):
@@ -133,15 +136,16 @@ def _map(ax: Any, grid: Map, low: float, high: float, colours: Any) -> None:
     where = grid.x.place(columns), grid.y.place(rows)
     mesh = ax.pcolormesh(*where, values, shading="nearest", cmap=colours, vmin=low, vmax=high, rasterized=True)
     extend = ("neither", "min", "max", "both")[int((finite < low).any()) + 2 * int((finite > high).any())]
-    ax.figure.colorbar(mesh, ax=ax, extend=extend).set_label(grid.label, parse_math=False)
+    label = textwrap.fill(grid.label, max(int(ax.bbox.height * 72 / ax.figure.dpi / LETTER_WIDTH), SHORTEST_LINE))
+    ax.figure.colorbar(mesh, ax=ax, extend=extend).set_label(label, parse_math=False)
     if grid.dots is not None:
-        _stipple(ax, grid, mesh)
+        _stipple(ax, grid)
     ax.yaxis.set_inverted(grid.downward)
     grid.x.annotate(ax.xaxis)
     grid.y.annotate(ax.yaxis)
 
 
-def _stipple(ax: Any, grid: Map, mesh: Any) -> None:
+def _stipple(ax: Any, grid: Map) -> None:
     """A dot in each marked cell; where cells are too small for that, in those of them that lie on a lattice."""
     assert grid.dots is not None
     cell = np.array([ax.bbox.height, ax.bbox.width]) * 72 / ax.figure.dpi / grid.values.shape
@@ -150,8 +154,8 @@ def _stipple(ax: Any, grid: Map, mesh: Any) -> None:
     on_lattice = (i % down == down // 2) & ((j + i // down % 2 * (across // 2)) % across == across // 2)
     i, j = i[on_lattice], j[on_lattice]
     width = min(DOT_SHARE * min(cell * (down, across)), LARGEST_DOT)
-    colours = np.where(mesh.to_rgba(grid.values[i, j])[:, :3] @ LUMA < DARK, "white", "black")
-    ax.scatter(grid.x.place(grid.columns[j]), grid.y.place(grid.rows[i]), width**2, colours.tolist() or None, lw=0)
+    where = grid.x.place(grid.columns[j]), grid.y.place(grid.rows[i])
+    ax.scatter(*where, width**2, "black", edgecolors="white", linewidths=RIM_SHARE * width)
     if grid.note:
         ax.set_title(grid.note, loc="right", fontsize="x-small")
 

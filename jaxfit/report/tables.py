@@ -55,6 +55,7 @@ def to_frame(fit: "Fit", context: Context, level: float | None) -> Any:
     if context.rows is None or len(fit.shape) > 1:
         return _table(axes.row_marks(context, fit.shape), columns, context.library)
     labels = axes.row_marks(context._replace(rows=None), fit.shape)  # a row for each of the table's, under its index
+    labels = [one for one in labels if one.name not in context.rows.index.names]
     return _table(labels, columns, context.library).set_axis(context.rows.index)
 
 

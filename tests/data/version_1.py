@@ -36,7 +36,7 @@ def readings(stored, new):
             found |= {"predict": stored.predict(new["x"]), "fit_.conf_int": stored.fit_.conf_int()}
         return _plain(found)
     fields = [name for name in dir(jf.Fit) if isinstance(getattr(jf.Fit, name), property) and name != "line"]
-    found = {name: getattr(stored, name) for name in fields if hasattr(stored, name)}
+    found = {name: getattr(stored, name) for name in fields if name[0] != "_" and hasattr(stored, name)}
     found |= {"is_jax": isinstance(stored.coef, jax.Array), "repr": repr(stored), "conf_int": stored.conf_int(0.9)}
     found |= {"predict": stored.predict(**new), "interval": stored.interval(**new)}
     frame, dataset = stored.to_frame(), stored.to_xarray()
