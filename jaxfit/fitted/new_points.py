@@ -19,6 +19,8 @@ from jaxfit.numerics.floats import Array, namespace
 
 LINE = ("origin", "level", "coef", "local_coef")
 BAND = (*LINE, "errors", "n_obs", "scale", "n_fitted", "sigma", "weight")
+PLAIN = (np.ndarray, type(None), float, int, list, Double)
+"""Arguments that are known at a glance to carry no labels."""
 
 
 class NewPoints:
@@ -40,7 +42,7 @@ class NewPoints:
         self._context, self._seen = context, [data, groups]
         self._shape = estimate.status.shape
         self._rank, self._given = len(self._shape), (y, x, data, groups)
-        self._are_plain = data is groups is None and type(x) is np.ndarray and (y is None or type(y) is np.ndarray)
+        self._are_plain = data is groups is None and type(x) in PLAIN and type(y) in PLAIN
         self._axis, self._lined_up = context.axis, context.window is not None
         alignment = None
         if (dims := context.dimensions) is not None:

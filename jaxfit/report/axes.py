@@ -27,8 +27,8 @@ def dimension_names(context: Context, rank: int) -> list:
     if (known := context.dimensions) is None:
         own = [_own_marks(context, axis - rank) for axis in range(rank)]
         # Dates name an axis, or else the innermost level of an index.
-        dated = [sorted(found[::-1], key=lambda one: one.values.dtype.kind != "M") for found in own]
-        dims = [found[0].name if found else f"dim_{axis}" for axis, found in enumerate(dated)]
+        dated = [[one for one in found if one.values.dtype.kind == "M"] or found for found in own]
+        dims = [found[-1].name if found else f"dim_{axis}" for axis, found in enumerate(dated)]
     else:
         dims = [dim for dim in known.names if dim != known.sample or context.replaces_axis]
     if context.groups is not None and context.window is None:

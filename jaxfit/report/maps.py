@@ -68,7 +68,7 @@ def stippling(fit: "Fit", context: Context, stipple: Any, terms: Sequence[int]) 
     if np.isnan(pvalues).all() and np.any(fit.ok):
         raise ValueError("This fit has no p-values to stipple by; pass a boolean mask as stipple")
     dots = [adjust_pvalues(pvalues[..., j]) <= float(rate) for j in range(len(terms))]
-    return dots, f"dots: significant at a false discovery rate of {100 * float(rate):g}%"
+    return dots, f"dots: significant at FDR {100 * float(rate):g}%"
 
 
 def adjust_pvalues(p: np.ndarray) -> np.ndarray:
