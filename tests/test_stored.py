@@ -52,6 +52,8 @@ def assert_reads(stored, new, expected):
 @pytest.mark.parametrize("name", OLD)
 def test_version_1_opens_and_is_stored_again_under_public_names(name):
     pickled, new, expected = OLD[name]
+    if named := {"pandas columns of y": "y", "pandas windows": "index"}.get(name):  # version 1 showed dim_0
+        expected = expected | {"dims": np.array([named])}
     opened = pickle.loads(pickled)
     assert_reads(opened, new, expected)
     names = names_in(opened)

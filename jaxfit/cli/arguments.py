@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 from jaxfit import __version__
 from jaxfit.cli import methods
 from jaxfit.cli.messages import UsageError
-from jaxfit.inputs.times import SECONDS_PER
 
 SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " ", "comma": ",", "semicolon": ";"}
 EXAMPLES = """examples:
@@ -81,7 +80,8 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         help="at each row, the fit of the last N rows, of a length of time such as 30D, or of all so far: expanding",
     )
     add("--min-points", type=int, metavar="N", help="a fit, group or window with fewer points fails")
-    add("--per", type=str.lower, choices=tuple(SECONDS_PER), help="unit of the slope when x holds dates (default: day)")
+    units = ("second", "minute", "hour", "day", "month", "year", "decade")
+    add("--per", type=str.lower, choices=units, help="unit of the slope when x holds dates (default: day)")
     add("--key", type=int, default=0, metavar="N", help="seed of the methods that draw samples (default: 0)")
 
     add = parser.add_argument_group("settings of one method").add_argument

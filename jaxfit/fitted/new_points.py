@@ -41,7 +41,7 @@ class NewPoints:
     ) -> None:
         self._context, self._seen = context, [data, groups]
         self._shape = estimate.status.shape
-        self._rank, self._given = len(self._shape), (y, x, data, groups)
+        self._rank, self._given = len(self._shape), (y, x, data)
         self._are_plain = data is groups is None and type(x) in PLAIN and type(y) in PLAIN
         self._axis, self._lined_up = context.axis, context.window is not None
         alignment = None
