@@ -50,7 +50,7 @@ def as_dates(column: Any) -> np.ndarray | None:
     """NumPy's dates in UTC, or a model's own objects. None if the column holds anything else."""
     array: Any = as_array("x", column)
     if array.dtype.kind == "M":
-        return np.asarray(array.filled(np.array("NaT", array.dtype)) if np.ma.isMaskedArray(array) else array)
+        return np.asarray(array.filled(np.array("NaT", array.dtype).flat[0]) if np.ma.isMaskedArray(array) else array)
     if array.dtype != object:
         return None
     known: Any = np.array([not is_missing(item) for item in array.flat], bool).reshape(array.shape)
