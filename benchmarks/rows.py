@@ -250,6 +250,29 @@ def time_windows():
     return Case(lambda: (jf.fit(dates, y.to_numpy(), window="30D").slope[9:],), peer, tolerance=1e-5)
 
 
+def formula(by_group):
+    import pandas as pd
+    from statsmodels.formula.api import ols
+
+    n, count, share, text = 10**6, 10_000, 100, "y ~ x + z + C(site)"
+    x, z, site = rng.normal(size=n), rng.uniform(1, 9, n), rng.integers(0, 5, n)
+    table = pd.DataFrame({"x": x, "z": z, "site": np.array(list("abcde"))[site], "g": rng.integers(0, count, n)})
+    table["y"] = 2 * x - z + site + rng.normal(size=n)
+
+    def one(rows):
+        result = ols(text, rows).fit()
+        return result.params["x"], result.bse, result.rsquared
+
+    def ours():
+        f = jf.fit(text, data=table, groups="g" if by_group else None)
+        return f.coef[..., 0], f.coef_stderr, f.r2
+
+    if not by_group:
+        return Case(ours, partial(one, table))
+    part = table[table.g < share]
+    return Case(ours, lambda: (part.groupby("g").apply(lambda rows: one(rows)[0]).to_numpy(),), share / count)
+
+
 def windows():
     import polars as pl
     import polars_ds
@@ -337,6 +360,8 @@ ROWS = {
     "groups-uneven": Row("one of 10⁶ rows, 10⁵ of 5", "Polars `group_by`", None, partial(groups, "uneven")),
     "groups-table": Row("`groups` through a table", "jaxfit on arrays", 1 / 1.3, partial(groups, "table")),
     "groups-ransac": Row("5,000 groups of 200", "pandas with scikit-learn", 100, grouped_ransac),
+    "formula": Row("10⁶ rows, `y ~ x + z + C(site)`", "statsmodels `ols`", 3, partial(formula, False)),
+    "formula-groups": Row("the same in 10,000 groups", "`groupby.apply` of `ols`", 100, partial(formula, True)),
     "windows": Row("10⁶ points, window 250", "polars-ds", 10, windows),
     "time-windows": Row("10⁶ irregular dates, `30D`", "pandas' rolling `cov` over `var`", 2, time_windows),
     "jit-windows": Row(

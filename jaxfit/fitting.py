@@ -14,9 +14,9 @@ from jaxfit.contract import NO_TICKS, Data, Estimate, Fields, Grouping, Method
 from jaxfit.fitted import Fit, Kept, in_place_of_samples, own_copy
 from jaxfit.fitted.minimum import check_min_points, with_min_points
 from jaxfit.forking import refuse_if_forked
-from jaxfit.inputs import tables, times
+from jaxfit.inputs import formulas, tables, times
 from jaxfit.inputs.columns import could_be_names, own_labels
-from jaxfit.inputs.context import Context, Dimensions, RowIndex
+from jaxfit.inputs.context import Context, Dimensions, Formula, RowIndex
 from jaxfit.inputs.marks import marked, units_of
 from jaxfit.inputs.values import KindError, as_key
 from jaxfit.inputs.weights import common_weight
@@ -30,12 +30,12 @@ DEFAULT_METHOD = LeastSquares()
 
 def fit(
     x: Any,
-    y: Any,
+    y: Any = None,
     method: Method = DEFAULT_METHOD,
     *,
     data: Any = None,
     degree: int = 1,
-    intercept: bool = True,
+    intercept: bool | None = None,
     weights: Any = None,
     sigma: Any = None,
     axis: int | str | None = None,
@@ -49,12 +49,13 @@ def fit(
     """Fit y = x · coef + intercept to one dataset, or to each of many.
 
     Args:
-        x: (n,), or y's shape, or y's shape plus a last axis of features.
+        x: (n,), or y's shape, or y's shape plus a last axis of features. Or a formula for `data`, such as
+            "y ~ x + C(site)", and then no y. It is run as code.
         y: The responses. Every axis but `axis` is a batch axis. NaN marks an absent point.
         method: `LeastSquares`, `GradientDescent`, `Ransac`, `Huber`, `MM`, `TheilSen`, `Orthogonal` or `York`.
         data: A pandas, Polars or Arrow table, whose columns the other arguments may then name.
         degree: Fit a polynomial in a single x.
-        intercept: False fits through the origin.
+        intercept: False fits through the origin. By default there is one, unless a formula drops it.
         weights: Inverse variances up to a common factor.
         sigma: Absolute one-sigma error bars of y, as a scalar or per point.
         axis: The sample axis of y, by default the last. For xarray, a dimension's name, by default that of x.
@@ -73,6 +74,8 @@ def fit(
     'y = 1.94 x + 0.15'
     """
     refuse_if_forked()
+    if isinstance(x, str) and isinstance(y, Method) and method is DEFAULT_METHOD:
+        y, method = None, y
     check_method(method)
     if min_points is not None:
         check_min_points(min_points)
@@ -82,14 +85,29 @@ def fit(
         and (degree, per) == (1, "day")
         and axis in (None, -1)
     )
-    if bare and intercept is True and (arrays := inputs.plain_dataset(x, y, solver, key)):
+    if bare and (intercept is None or intercept is True) and (arrays := inputs.plain_dataset(x, y, solver, key)):
         # The commonest call is also the smallest, and reading arguments in general would add a third to its time.
         estimate = layout.solve(arrays, solver, key, progress=progress)
         return _finished(estimate, Context(arrays.form, type(method), x_times=("",)), arrays)
 
-    given = {"x": x, "y": y} | {name: v for name, v in (("weights", weights), ("sigma", sigma)) if v is not None}
+    given = {name: v for name, v in (("weights", weights), ("sigma", sigma)) if v is not None}
     given |= {name: getattr(method, name) for name in method.per_point}
-    prepare = partial(inputs.prepare, given, table=data, axis=axis, degree=degree, intercept=intercept, per=per)
+    formula, points, table = None, {"x": x, "y": y}, data
+    if y is None:
+        formula, points, table = _of_formula(x, data, [*given.values(), groups], degree, intercept, per)
+        intercept = formula.intercept
+    intercept = True if intercept is None else intercept
+    prepare = partial(
+        inputs.prepare,
+        points | given,
+        table=table,
+        axis=axis,
+        degree=degree,
+        intercept=intercept,
+        per=per,
+        formula=formula,
+    )
+    solve = layout.solve if formula is None or formula.is_line else layout.solve_determined
     read, like = prepare(settings=(solver, key)), y if data is None else data
     inputs.check_per(read, per)
     grouping, rolling = None, None if window is None else inputs.read_window(window, read, per, like)
@@ -101,11 +119,11 @@ def fit(
 
     try:
         arrays, longest = _in_windows(read.data, grouping, rolling)
-        estimate = layout.solve(arrays, solver, key, grouping, longest, progress)
+        estimate = solve(arrays, solver, key, grouping, longest, progress)
     except layout.HiddenTracers as tracers:
         read = prepare(settings=tracers.args)
         arrays, longest = _in_windows(read.data, grouping, rolling)
-        estimate = layout.solve(arrays, solver, key, grouping, longest, progress)
+        estimate = solve(arrays, solver, key, grouping, longest, progress)
     if min_points:
         estimate = with_min_points(estimate, min_points, None if rolling else grouping)
 
@@ -114,7 +132,7 @@ def fit(
         if "inliers" in estimate.per_point or window is not None:
             labels = replace(labels, codes=own_copy(grouping.codes))
         context = context._replace(groups=labels)
-    context = marked(context, read, y)
+    context = marked(context, read, points["y"])
     if weights is not None:
         estimate.extras["weight"] = _for_each_fit(common_weight(arrays.fields["weights"]), estimate.level)
     if context.replaces_axis:
@@ -125,6 +143,20 @@ def fit(
     if read.device is not None and not gives_jax:
         estimate = jax.device_put(estimate, read.device)
     return _finished(estimate, context, arrays, grouping, gives_jax, longest)
+
+
+def _of_formula(
+    text: Any, data: Any, named: list[Any], degree: int, intercept: bool | None, per: str
+) -> tuple[Formula, dict[str, Any], Any]:
+    if not isinstance(text, str):
+        raise KindError("fit needs y, unless x is a formula such as 'y ~ x'")
+    if degree != 1:
+        raise ValueError(f"A formula takes no degree; write the powers in it, as poly(x, {degree}) or x + I(x**2)")
+    formula, points, table = formulas.arguments(text, data, named, per)
+    if intercept is not None and intercept != formula.intercept:
+        remedy = "end the formula with - 1" if formula.intercept else "take the - 1 or the 0 out of the formula"
+        raise ValueError(f"intercept={intercept!r} contradicts {text!r}; {remedy} instead")
+    return formula, points, table
 
 
 def _for_each_fit(value: Array, like: Array) -> Array:
@@ -167,6 +199,7 @@ def context_of(
         x_time=times.foremost(read.x_times),
         x_times=read.x_times,
         y_time=read.y_time,
+        formula=read.formula,
         library=tables.library_of(table),
         dimensions=dimensions,
         rows=None if index is None else RowIndex(index),

@@ -62,6 +62,8 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("columns, by name or by position from 1").add_argument
     add("--x", "-x", nargs="+", action="extend", metavar="COL", help="one or more features: numbers or dates")
     add("--y", "-y", action=Once, metavar="COL", help="the response; a two-column file needs neither --x nor --y")
+    about = "in place of --x and --y, such as 'y ~ x + C(site)'; it is run as code, and names columns exactly"
+    add("--formula", action=Once, metavar="TEXT", help=about)
     add("--by", nargs="+", action="extend", metavar="COL", help="one fit per label in these columns")
     add("--sigma", action=Once, metavar="COL|NUMBER", help="absolute error bars of y")
     add("--weights", action=Once, metavar="COL", help="relative weights")

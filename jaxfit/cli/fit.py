@@ -27,7 +27,8 @@ def run(options: Namespace) -> None:
         saving.check("--plot", options.plot, saving.PICTURES, options.file)
         require("matplotlib", "plot")
     table = reading.read(options)
-    methods.check_features(options, len(table.x))
+    if options.formula is None:
+        methods.check_features(options, len(table.x))
     try:
         fit = _fit(table, options)
     except jf.FitError as error:
@@ -51,15 +52,14 @@ def run(options: Namespace) -> None:
 
 
 def _fit(table: Table, options: Namespace) -> "Fit":
-    per_point = {name: v.to_numpy() if isinstance(v, pl.Series) else v for name, v in table.per_point.items()}
+    per_point = {name: v.name if isinstance(v, pl.Series) else v for name, v in table.per_point.items()}
     weights, sigma = per_point.pop("weights", None), per_point.pop("sigma", None)
     return jf.fit(
-        _x(table),
-        table.y,
+        *_model(table, options),
         methods.build(options, per_point),
         data=table.data,
         degree=options.degree,
-        intercept=not options.no_intercept,
+        intercept=False if options.no_intercept else None,
         weights=weights,
         sigma=sigma,
         groups=table.labels,
@@ -70,8 +70,11 @@ def _fit(table: Table, options: Namespace) -> "Fit":
     )
 
 
-def _x(table: Table) -> Any:
-    return table.x if len(table.x) > 1 else table.x[0]
+def _model(table: Table, options: Namespace) -> tuple[Any, Any]:
+    """x and y. With a y, `fit` takes x for a name, whatever it looks like."""
+    if options.formula is not None:
+        return options.formula, None
+    return table.x if len(table.x) > 1 else table.x[0], table.y
 
 
 def _gaps(table: Table) -> int:
@@ -86,7 +89,8 @@ def _plot(fit: "Fit", table: Table, options: Namespace) -> None:
     bars = {name: table.per_point.get(name) for name in ("sigma", "sigma_x")} if options.window is None else {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # one for each letter that the font lacks
-        axes = fit.plot(_x(table), table.y, groups=table.labels, data=table.data, level=options.level, **bars)
+        points = _model(table, options) if options.formula is None else ()
+        axes = fit.plot(*points, groups=table.labels, data=table.data, level=options.level, **bars)
         figure = np.ravel(axes)[0].figure
         try:
             saving.picture(figure, options.plot)

@@ -86,6 +86,15 @@ def check(options: Namespace) -> None:
 
 
 def _check_model(options: Namespace) -> None:
+    if options.formula is not None:
+        said = {
+            "--x": options.x,
+            "--y": options.y,
+            "--degree": options.degree != 1,
+            "--no-intercept": options.no_intercept,
+        }
+        if clashes := [name for name, given in said.items() if given]:
+            raise UsageError(f"--formula gives the whole model, so it takes no {clashes[0]}")
     if options.method == "theil-sen" and options.sigma is not None:
         raise UsageError("--method theil-sen uses only the order of the slopes, so it takes no --sigma. Try huber")
     if options.degree > 1 and options.distance == "orthogonal":

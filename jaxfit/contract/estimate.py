@@ -25,6 +25,8 @@ class Output(NamedTuple):
     """It has one value for each point, in place of `shape`."""
     shows_failure: bool = False
     """It is kept when the fit fails, as it shows what went wrong."""
+    first_term: int | None = None
+    """Where on its last axis the entries for the terms begin, if it has any."""
 
     def bytes(self, n: int, dtype: np.dtype) -> int:
         """For a dataset of n points."""

@@ -70,6 +70,15 @@ class Method:
         """This method for tracers, whose derivatives and results need lengths that were plain numbers in `given`."""
         return self
 
+    @property
+    def fits_a_mean(self) -> bool:
+        """Whether a fit of y to a column of ones, through the origin, is the fit of an intercept alone."""
+        return True
+
+    def for_terms(self, kept: np.ndarray) -> "Method | None":
+        """This method for a design of only these terms, or None if it has no meaning there."""
+        return self if len(kept) or self.fits_a_mean else None
+
     def outputs(self, form: Form) -> dict[str, Output]:
         """The results that this method gives beyond the common ones, by name."""
         return {}

@@ -1,5 +1,6 @@
 """Lining up new points with the datasets of a fit, so that the two broadcast."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -7,17 +8,17 @@ import numpy as np
 
 from jaxfit.contract import Estimate
 from jaxfit.fitted.labelled import Placed, labelled
-from jaxfit.inputs import tables
+from jaxfit.inputs import formulas, tables
 from jaxfit.inputs.arguments import Lookup
 from jaxfit.inputs.columns import are_names, own_labels
-from jaxfit.inputs.containers import is_dataset
 from jaxfit.inputs.context import Context
 from jaxfit.inputs.dimensions import Alignment
 from jaxfit.inputs.matching import GROUPS_NEEDED, group_columns, group_positions, on_the_fitted_scale, order_of
+from jaxfit.inputs.values import Values
 from jaxfit.numerics.double import Double
 from jaxfit.numerics.floats import Array, namespace
 
-LINE = ("origin", "level", "coef", "local_coef")
+LINE = ("origin", "level", "coef", "local_coef", "aliases")
 BAND = (*LINE, "errors", "n_obs", "scale", "n_fitted", "sigma", "weight")
 PLAIN = (np.ndarray, type(None), float, int, list, Double)
 """Arguments that are known at a glance to carry no labels."""
@@ -88,6 +89,8 @@ class NewPoints:
         if isinstance(given, Double):
             return given
         form, names = self._context.form, self._context.x_names
+        if self._context.encodes_x:
+            return self._encoded(given)
         if given is None or (_holds_columns(given) and names):
             given = self._fitted_columns(given)
         elif len(names) > 1 and (index := tables.index_of(given)) is not None and set(index) == set(names):
@@ -101,6 +104,24 @@ class NewPoints:
         elif not tables.is_table(given) and (order := order_of(names, found)) is not None:
             value = value.map(lambda part: part[..., order] if part.ndim else part)
         return self._line_up("x", value, 1)
+
+    def _encoded(self, given: Any) -> Double:
+        """The columns of a formula, from a table or from the values of its only variable."""
+        formula = self._context.formula
+        assert formula is not None
+        if (index := tables.index_of(given)) is not None and given.ndim == 1 and _names_all(index, formula.variables):
+            given = self._x_table = given.to_dict()  # a row of a pandas table
+        if given is None or _holds_columns(given):
+            self._seen.append(given)
+            self._lookup = self._lookup._replace(table=self._lookup.table if given is None else self._x_table)
+            variables = [] if self._lookup.table is None else [self._lookup.columns("x", n) for n in formula.variables]
+        else:
+            variables = [self._lookup.columns("x", given)]
+        if len(variables) != len(formula.variables):
+            raise ValueError(f"The formula needs a table that has {list(formula.variables)}")
+        found, _ = formulas.encode(formula, [one.arrays[0] for one in variables], self._context.per, self._axis)
+        value = self._in_precision("x", found.values)
+        return self._line_up("x", value.map(lambda part: part[..., None]) if len(found.names) == 1 else value, 1)
 
     def _fitted_columns(self, table: Any) -> Any:
         names = self._context.x_names
@@ -117,6 +138,9 @@ class NewPoints:
         """By default the columns that were fitted."""
         names = self._context.y_names
         are_several = self._context.columns is not None
+        if formulas.means_the_response(given, self._context.formula) and self._lookup.table is not None:
+            assert self._context.formula is not None
+            given = formulas.response(self._context.formula, self._lookup.table, self._context.per)[0]
         if given is None:
             if self._lookup.table is None or not names:
                 raise ValueError("Pass y; or, after a fit of named columns, a table that has them")
@@ -138,17 +162,19 @@ class NewPoints:
             self._seen.append(given)
             tables.check_same_order(self._seen)
         found = self._lookup.read(name, given, self._context.per)
-        values, names = on_the_fitted_scale(name, found, self._context), found.names
+        return self._in_precision(name, on_the_fitted_scale(name, found, self._context)), found.names
+
+    def _in_precision(self, name: str, values: Values) -> Double:
         level = self.estimate.level
         if not isinstance(level, jax.Array) and not isinstance(values.array, jax.core.Tracer):
-            return values._replace(array=np.asarray(values.array)).double(), names
+            return values._replace(array=np.asarray(values.array)).double()
         dtype = np.dtype(jax.dtypes.canonicalize_dtype(level.dtype))
         values = values.floats(dtype)
         low = np.zeros((), dtype) if values.low is None else values.low
         if name == "x" and level.dtype != dtype:  # a float64 fit inside a float32 trace
             origin = self.estimate.origin
             self.estimate.extras["origin_low"] = origin - origin.astype(dtype)
-        return Double(values.array, low), names
+        return Double(values.array, low)
 
     def _line_up(self, name: str, value: Double, tail: int) -> Double:
         shape = value.high.shape[: value.high.ndim - tail]
@@ -216,5 +242,9 @@ def _only(estimate: Estimate, names: tuple[str, ...]) -> Estimate:
     return estimate._replace(**unused)
 
 
+def _names_all(index: Any, names: tuple[str, ...]) -> bool:
+    return index.dtype.kind == "O" and all(name in index for name in names)
+
+
 def _holds_columns(given: Any) -> bool:
-    return tables.is_table(given) or is_dataset(given)
+    return tables.is_table(given) or isinstance(given, Mapping)

@@ -12,7 +12,7 @@ import numpy as np
 import jaxfit
 from jaxfit.contract import Design, Errors, Estimate, Form, Grouping, Method
 from jaxfit.fitted.kept import Kept, Recipe
-from jaxfit.inputs.context import COLUMNS, Context, Dimensions, Groups, Marks, RowIndex
+from jaxfit.inputs.context import COLUMNS, Context, Dimensions, Encoding, Formula, Groups, Marks, RowIndex
 from jaxfit.model import Line
 
 VERSION = 2
@@ -59,6 +59,7 @@ def of_fit(estimate: Estimate, context: Context, kept: Kept | None, gives_jax: b
         "dimensions": dimensions and vars(dimensions) | {"coords": of_coordinates(dimensions.coords)},
         "rows": context.rows and context.rows.index,
         "marks": [dict(vars(one)) for one in context.marks],
+        "formula": context.formula and dataclasses.asdict(context.formula),
     }
     return of_arrays(arrays) | {"context": call, "recipe": kept and _of_recipe(kept.recipe), "gives_jax": gives_jax}
 
@@ -74,6 +75,7 @@ def fit_from(state: State) -> tuple[Estimate, Context, Kept | None, bool]:
         "dimensions": dimensions and Dimensions(**dimensions | {"coords": _coordinates_from(dimensions["coords"])}),
         "rows": None if call["rows"] is None else RowIndex(call["rows"]),
         "marks": _marks_from(call, estimate.status.shape),
+        "formula": call.get("formula") and _formula_from(call["formula"]),
     }
     kept = state["recipe"] and Kept(arrays["kept"], _recipe_from(**state["recipe"]))
     return estimate, Context(**call | parts), kept, state["gives_jax"]
@@ -85,6 +87,11 @@ def _marks_from(call: State, shape: tuple[int, ...]) -> tuple[Marks, ...]:
         return tuple(Marks(**one) for one in call["marks"])
     names = call["y_names"]
     return (Marks(-len(shape), COLUMNS, np.array(names, object)),) if (len(names),) == shape[:1] > (1,) else ()
+
+
+def _formula_from(state: State) -> Formula:
+    sides: State = {side: state[side] and Encoding(**state[side]) for side in ("left", "right")}
+    return Formula(**state | sides)
 
 
 def _of_form(form: Form) -> State:

@@ -24,7 +24,21 @@ def _joined(first: Array, rest: Array) -> Array:
 
 def dof(estimate: Estimate, form: Form) -> Array:
     left = estimate.extras.get("n_fitted", estimate.n_obs) - form.unknowns
+    if "aliases" in estimate.extras:
+        left = left + _dropped(estimate).sum(axis=-1)
     return namespace(left).maximum(left, 0)
+
+
+def _dropped(estimate: Estimate) -> Array:
+    """Which terms the points left undetermined, in an estimate that has "aliases"."""
+    return estimate.extras["aliases"].diagonal(axis1=-2, axis2=-1) > 0
+
+
+def _is_determined(estimate: Estimate, features: Array) -> Array:
+    """Whether the fitted value there is the same for any value of the dropped terms."""
+    xp, aliases = namespace(features, estimate.level), estimate.extras["aliases"]
+    off, reach = _matmul(aliases, features[..., None]), _matmul(xp.abs(aliases), xp.abs(features)[..., None])
+    return (xp.abs(off) <= epsilon(off) ** 0.5 * (1 + reach)).all(axis=(-2, -1))
 
 
 def _reference_dof(estimate: Estimate, form: Form) -> Array:
@@ -36,6 +50,8 @@ def _reference_dof(estimate: Estimate, form: Form) -> Array:
 
 def _coef_root(estimate: Estimate, form: Form) -> Array:
     root = estimate.errors.root
+    if "aliases" in estimate.extras:
+        return namespace(root).where(_dropped(estimate)[..., None], np.nan, root)
     return root if form.degree == 1 else _matmul(shift_matrix(estimate.origin, form.degree), root)
 
 
@@ -116,7 +132,14 @@ def _features(estimate: Estimate, form: Form, x: Double) -> Array:
 
 
 def _rise(estimate: Estimate, features: Array) -> Array:
-    slopes = estimate.slopes
+    if "aliases" not in estimate.extras:
+        return _dot(features, estimate.slopes)
+    xp = namespace(features, estimate.level)
+    rise = _dot(features, xp.where(_dropped(estimate), 0, estimate.slopes))
+    return xp.where(_is_determined(estimate, features), rise, np.nan)
+
+
+def _dot(features: Array, slopes: Array) -> Array:
     if slopes.shape[-1] == 1:
         return features[..., 0] * slopes[..., 0]
     return _matmul(features[..., None, :], slopes[..., None])[..., 0, 0]

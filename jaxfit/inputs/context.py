@@ -12,6 +12,9 @@ from jaxfit.numerics.floats import Array
 
 COLUMNS = "y"
 """The name of the labels that a wide table's columns give to its datasets."""
+CATEGORIES = "categories"
+SHORTEST_CYCLE = "shortest_cycle"
+"""The key under which a periodic transform stores it."""
 
 
 class ByValue:
@@ -88,6 +91,34 @@ class Marks(ByValue):
         return replace(self, axis=axis, values=self.values[places])
 
 
+@dataclass(frozen=True, eq=False)
+class Encoding(ByValue):
+    """What one side of a formula has learnt from the fitted points, as plain values."""
+
+    kinds: dict[str, str]
+    """What each variable held: `CATEGORIES`, or a kind of time."""
+    columns: tuple[str, ...]
+    levels: dict[str, tuple]
+    """Those of each categorical factor."""
+    transforms: dict[str, dict]
+    """The state of each call such as `center(x)`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Formula(ByValue):
+    text: str
+    dot: tuple[str, ...]
+    """The columns that "." stands for. They never become part of the text, which is run."""
+    variables: tuple[str, ...]
+    """The columns that its right side reads."""
+    responses: tuple[str, ...]
+    intercept: bool
+    is_line: bool = False
+    """Its right side is one column of numbers or times, which is read as any x is."""
+    left: Encoding | None = None
+    right: Encoding | None = None
+
+
 class Context(NamedTuple):
     form: Form
     method: type[Method]
@@ -110,6 +141,7 @@ class Context(NamedTuple):
     x_units: tuple[str, ...] = ()
     """Those of each column of x, if any has them."""
     y_units: str = ""
+    formula: Formula | None = None
 
     @property
     def replaces_axis(self) -> bool:
@@ -119,6 +151,11 @@ class Context(NamedTuple):
     def columns(self) -> Marks | None:
         """The names of the datasets, if each was a column of a table."""
         return next((one for one in self.marks if one.name == COLUMNS), None)
+
+    @property
+    def encodes_x(self) -> bool:
+        """Whether x is made from a formula's variables."""
+        return self.formula is not None and not self.formula.is_line
 
     @property
     def y_name(self) -> str:

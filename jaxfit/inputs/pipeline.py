@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfit.contract import Data, Design, Fields, Form, Grouping, Method
-from jaxfit.inputs import shapes, tables, times
+from jaxfit.inputs import formulas, shapes, tables, times
 from jaxfit.inputs.arguments import Lookup, Named, convert
 from jaxfit.inputs.columns import Columns, are_names, could_be_names, find, own_labels
-from jaxfit.inputs.containers import is_dataset
-from jaxfit.inputs.context import Groups
+from jaxfit.inputs.containers import is_dataset, is_lazy
+from jaxfit.inputs.context import Formula, Groups
 from jaxfit.inputs.device_labels import can_stay_on_device, encode_on_device
 from jaxfit.inputs.dimensions import align, alignment_of
 from jaxfit.inputs.labels import encode_columns, label_type
@@ -41,12 +41,24 @@ class Input(NamedTuple):
     """Those of each argument, in the user's containers."""
     clock: Values | None = None
     """The times in x, as ticks, in the user's shape."""
+    formula: Formula | None = None
 
 
 def prepare(
-    given: dict[str, Any], *, table: Any, axis: Any, degree: int, intercept: bool, per: str, settings: Any = ()
+    given: dict[str, Any],
+    *,
+    table: Any,
+    axis: Any,
+    degree: int,
+    intercept: bool,
+    per: str,
+    settings: Any = (),
+    formula: Formula | None = None,
 ) -> Input:
-    """`given` holds x, y and any per-point arguments. A tracer among `settings` makes the whole fit traced."""
+    """`given` holds x, y and any per-point arguments. A tracer among `settings` makes the whole fit traced.
+
+    With a `formula`, x holds its variables.
+    """
     _check_options(given, degree, intercept, per)
     found, names_in = _found(given, table)
 
@@ -57,14 +69,18 @@ def prepare(
         tables.check_same_order([table, *given.values()])
     aligned = {name: align(name, columns, alignment) for name, columns in found.items()}
 
+    variables = aligned.pop("x").arrays if formula is not None and not formula.is_line else None
     named = {name: convert(name, columns, alignment, per) for name, columns in aligned.items()}
     values = {name: one.values for name, one in named.items()}
     if found["y"].several and isinstance(given["y"], list | tuple):  # each name is a dataset
         values["y"] = values["y"]._replace(array=values["y"].array.T, low=None)
-    _check_times(values)
 
     y_shape = values["y"].array.shape
     axis = shapes.sample_axis(y_shape, -1 if axis is None else axis)
+    if formula is not None and variables is not None:
+        x, formula = formulas.encode(formula, variables, per, axis, _absent(values, axis))
+        named["x"], values = x, {"x": _with_batch_axes(x, len(y_shape), axis)} | values
+    _check_times(values)
     flat_x = shapes.check_x(values["x"].array.shape, y_shape, axis)
     precision = precision_of([one.array for one in values.values()], settings)
     fields = _fields(values, precision)
@@ -73,9 +89,42 @@ def prepare(
 
     data = Data(fields, batch, y_shape[axis], _form(named, fields, degree, intercept, flat_x), precision.dtype)
     x, y, lookup = named["x"], named["y"], Lookup(names_in, alignment)
+    y_names = y.names if formula is None else formulas.response_name(formula)
     return Input(
-        data, axis, x.names, y.names, x.times, y.values.time, precision.device, lookup, one_sigma, found, x.clock
+        data,
+        axis,
+        x.names,
+        y_names,
+        x.times,
+        y.values.time,
+        precision.device,
+        lookup,
+        one_sigma,
+        found,
+        x.clock,
+        formula,
     )
+
+
+def _absent(values: dict[str, Values], axis: int) -> Array:
+    """The points that a single dataset lacks, whatever its x. A formula learns no level and no mean from them."""
+    y = values["y"].array
+    absent = np.zeros(y.shape[axis], bool)
+    for name, one in values.items() if y.ndim == 1 else ():
+        if one.array.shape == absent.shape and not (is_lazy(one.array) or isinstance(one.array, jax.core.Tracer)):
+            absent |= np.isnan(np.asarray(one.array))
+            if name == "weights":
+                absent |= np.asarray(one.array) == 0
+    return absent
+
+
+def _with_batch_axes(x: Named, rank: int, axis: int) -> Values:
+    """Columns along the sample axis as one design for the whole batch."""
+    values = x.values
+    if len(x.names) == 1 or values.array.ndim != 2:
+        return values
+    index = tuple(slice(None) if place == axis % rank else None for place in range(rank))
+    return values._replace(array=values.array[index], low=None if values.low is None else values.low[index])
 
 
 def _found(given: dict[str, Any], data: Any) -> tuple[dict[str, Columns], Any]:
@@ -103,7 +152,7 @@ def _check_times(values: dict[str, Values]) -> None:
 
 
 def check_per(read: Input, per: str) -> None:
-    if per != "day" and not (any(read.x_times) or read.y_time):
+    if per != "day" and not (read.clock is not None or read.y_time):
         raise ValueError(f"per={per!r} is the unit of dates or durations, but x holds plain numbers")
 
 

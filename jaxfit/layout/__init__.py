@@ -3,5 +3,6 @@
 from jaxfit.layout.host.stream import Stream
 from jaxfit.layout.solving import HiddenTracers, solve
 from jaxfit.layout.spans import with_spans
+from jaxfit.layout.undetermined import solve_determined
 
-__all__ = ["HiddenTracers", "Stream", "solve", "with_spans"]
+__all__ = ["HiddenTracers", "Stream", "solve", "solve_determined", "with_spans"]

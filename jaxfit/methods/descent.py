@@ -190,11 +190,18 @@ class Descent(Method):
             grad = grad.traced(line, batches, is_gradient=True) if grad else loss.own_derivative(line, batches)
         return replace(self, optimizer=self.optimizer and self.optimizer.examined(line), loss=loss, grad=grad)
 
+    def for_terms(self, kept: np.ndarray) -> "Descent | None":
+        if not len(kept):  # the intercept takes the place of a coefficient, which a user's loss may treat otherwise
+            init = self.init and Line(np.reshape(self.init.intercept, 1), np.zeros(()))
+            return None if self.loss or self.history else replace(self, init=init, bounds=None)
+        init, bounds = jax.tree.map(lambda v: v[kept] if v.size > 1 else v, (self.init, self.bounds))
+        return replace(self, init=init, bounds=bounds)
+
     def outputs(self, form: Form) -> dict[str, Output]:
         outputs = {"steps": Output(kind=int)}
         if self.history is not None:
             outputs["history"] = Output((self.history,), shows_failure=True)
-            outputs["path"] = Output((self.history, 1 + form.terms), shows_failure=True)
+            outputs["path"] = Output((self.history, 1 + form.terms), shows_failure=True, first_term=1)
         return outputs
 
     def with_exact_lengths(self, given: Method) -> "Descent":

@@ -41,6 +41,10 @@ class Orthogonal(Method):
         "every direction, or have collinear features. Add points, or drop a feature"
     }
 
+    @property
+    def fits_a_mean(self) -> bool:
+        return False
+
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
         if form.degree > 1:
             raise ValueError("Distance at right angles is defined for lines and planes only, not with degree above 1")
@@ -48,7 +52,7 @@ class Orthogonal(Method):
 
     def outputs(self, form: Form) -> dict[str, Output]:
         names = ("point", "normal", "direction") if form.terms == 1 else ("point", "normal")
-        return dict.fromkeys(names, Output((form.features + 1,)))
+        return dict.fromkeys(names, Output((form.features + 1,), first_term=0))
 
     def differentiable(self, problem: Problem, estimate: Estimate) -> Estimate:
         return orthogonal_estimate(problem)

@@ -75,6 +75,10 @@ class Ransac(Method):
         self._require("confidence", lambda confidence: 0 < confidence < 1, "between 0 and 1, exclusive")
         self._require("max_hypotheses", lambda most: 1 <= most <= 10**7 and most % 1 == 0, "a whole number, 1 to 10⁷")
 
+    @property
+    def fits_a_mean(self) -> bool:
+        return self.distance == "vertical"
+
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
         check_terms("Ransac", form)
         if self.distance == "orthogonal":

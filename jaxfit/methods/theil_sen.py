@@ -37,6 +37,10 @@ class TheilSen(Method):
 
     remedies = {Status.INVALID_DATA: "TheilSen has no use for unequal weights, only for 0 (absent) and 1. Try Huber"}
 
+    @property
+    def fits_a_mean(self) -> bool:
+        return False
+
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
         if form.terms > 1 or not form.intercept:
             raise ValueError("TheilSen fits a straight line in one x, with an intercept. For other models use MM")

@@ -59,6 +59,10 @@ class York(Method):
         if isinstance(self.correlation, int | float | None):
             self._require("correlation", lambda correlation: abs(correlation) < 1, "between -1 and 1, exclusive")
 
+    @property
+    def fits_a_mean(self) -> bool:
+        return False
+
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
         if form.terms > 1:
             raise ValueError(

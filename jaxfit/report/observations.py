@@ -1,15 +1,17 @@
 """The user's x and y again, split among the datasets of a fit, for plots."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxfit import inputs
-from jaxfit.inputs import tables, times
+from jaxfit.contract import Data
+from jaxfit.inputs import formulas, tables, times
 from jaxfit.inputs.arguments import Lookup
 from jaxfit.inputs.containers import is_labelled
-from jaxfit.inputs.context import Context
+from jaxfit.inputs.context import CATEGORIES, Context
 from jaxfit.inputs.dimensions import Alignment
 from jaxfit.inputs.matching import GROUPS_NEEDED, check_x, group_columns, group_positions
 from jaxfit.inputs.values import Values
@@ -25,6 +27,8 @@ class Observed(NamedTuple):
     sigma: Array | None
     sigma_x: Array | None
     weights: Array | None
+    along: Array | None = None
+    """What to draw against: the only feature, or the only variable of a formula."""
 
 
 class Observations:
@@ -40,14 +44,23 @@ class Observations:
         sigma: Array | None,
     ) -> None:
         """`sigma` is each dataset's error bar, for where none is given."""
+        if context.formula is not None and tables.is_table(given["x"]) and data is None:
+            given, data = given | {"x": None}, given["x"]
         if data is not None:
-            given = given | _remembered(context, given)
+            data = tables.as_table(data)
+            given = given | _remembered(context, given, data)
         if given["x"] is None or given["y"] is None:
             raise ValueError("A fit does not keep its points: call plot(x, y), or plot(data=table)")
         given = {name: np.asarray(v) if isinstance(v, jax.Array) else v for name, v in given.items() if v is not None}
         named = context.dimensions is not None and is_labelled(given["y"])
         axis = context.dimensions.sample if named and context.dimensions else context.axis
-        found = inputs.prepare(given, table=data, axis=axis, degree=1, intercept=True, per=context.per)
+        prepare = partial(inputs.prepare, given, table=data, axis=axis, degree=1, intercept=True, per=context.per)
+        found = prepare(formula=context.formula if context.encodes_x else None)
+        drawn = found if found.data.form.features == 1 else None
+        if context.encodes_x and _has_one_variable(context):
+            drawn = prepare()
+        self._drawn = drawn and drawn.data
+        self.draws_a_variable = drawn is not None and drawn is not found
         self._data, self._context, self._sigma = found.data, context, sigma
         self._codes = _codes(context, groups, found.lookup, found.data.n)
 
@@ -63,13 +76,24 @@ class Observations:
         if len(found.x_names) > 1 and found.x_names != context.x_names and set(found.x_names) == set(context.x_names):
             raise ValueError(f"x needs its columns in the order of the fit, {list(context.x_names)}")
         check_x(found.x_times, found.x_names, context)
-        x_names, y_names = found.x_names or context.x_names, found.y_names or context.y_names
-        self.x_axis = axis_of(x_names[0] if x_names else "x", times.foremost(found.x_times), context.per)
+        shown = drawn or found
+        x_names, y_names = shown.x_names or context.x_names, found.y_names or context.y_names
+        if context.formula is not None:
+            x_names = context.formula.variables if shown is not found else x_names
+            y_names = context.y_names
+        self.x_axis = axis_of(x_names[0] if x_names else "x", times.foremost(shown.x_times), context.per)
         self.y_name = y_names[0] if len(y_names) == 1 else "y"
 
     def __getitem__(self, index: tuple[int, ...]) -> Observed:
         """The points of one dataset of the fit."""
-        data, place = self._data, list(index)
+        dataset = self._dataset(self._data, index)
+        if self._drawn is None:
+            return dataset
+        drawn = dataset if self._drawn is self._data else self._dataset(self._drawn, index)
+        return dataset._replace(along=drawn.x.high[:, 0])
+
+    def _dataset(self, data: Data, index: tuple[int, ...]) -> Observed:
+        place = list(index)
         rows = slice(None) if self._codes is None else np.flatnonzero(self._codes == place.pop(self._context.axis))
         place = place[: len(data.batch)]
         fields = {
@@ -84,10 +108,21 @@ class Observations:
         return Observed(x, y, sigma, fields.get("sigma_x"), fields.get("weights"))
 
 
-def _remembered(context: Context, given: dict[str, Any]) -> dict[str, Any]:
+def _has_one_variable(context: Context) -> bool:
+    """Whether all of a formula's terms come from one column of numbers or times."""
+    assert context.formula is not None and context.formula.right is not None
+    kinds = list(context.formula.right.kinds.values())
+    return len(kinds) == 1 and kinds[0] != CATEGORIES
+
+
+def _remembered(context: Context, given: dict[str, Any], table: Any) -> dict[str, Any]:
     """The columns that were fitted, in place of a missing x or y."""
-    known = {"x": context.x_names, "y": context.y_names}
-    return {k: v[0] if len(v) == 1 else list(v) for k, v in known.items() if v and given[k] is None}
+    formula = context.formula
+    known = {"x": context.x_names if formula is None else formula.variables, "y": context.y_names}
+    found = {k: v[0] if len(v) == 1 else list(v) for k, v in known.items() if v and given[k] is None}
+    if formula is not None and formulas.means_the_response(given["y"], formula):
+        found["y"] = formulas.response(formula, table, context.per)[0]
+    return found
 
 
 def _codes(context: Context, groups: Any, lookup: Lookup, n: int) -> np.ndarray | None:

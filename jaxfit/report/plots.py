@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxfit.extras import require
-from jaxfit.inputs.context import Context
+from jaxfit.inputs import times
+from jaxfit.inputs.context import SHORTEST_CYCLE, Context
 from jaxfit.numerics.double import Double
 from jaxfit.numerics.floats import Array
 from jaxfit.report import axes, descents, drawing
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 KINDS = ("line", "residuals", "slope", "loss", "path")
 USUAL_LEVEL = 0.95
 CURVE_POINTS = 200
+POINTS_PER_CYCLE, POINTS_PER_STEP, MOST_CURVE_POINTS = 24, 4, 50_000
+"""For the curve of a formula: in its shortest known cycle, from one point to the next, and in all."""
 LONGEST_EQUATION = 48
 NO_CURVE = Curve(np.empty(0), np.empty(0))
 """Keeps the place of a failed fit in the legend."""
@@ -117,7 +120,7 @@ def _with_points(
             _residuals(one, dataset, observed) if kind == "residuals" else _line(one, context, dataset, observed, level)
         )
         assert plain.points is not None
-        are_results = kind == "residuals" or context.form.features > 1
+        are_results = kind == "residuals" or dataset.along is None
         if together and not are_results:  # drawn once, and with no outliers, on which the fits may disagree
             points = None if any(index) else plain.points._replace(are_shared=True)
             return plain._replace(points=points, curve=plain.curve or NO_CURVE)
@@ -176,7 +179,7 @@ def _datasets(fit: "Fit", context: Context, limit: int) -> Iterator[tuple[Index,
 
 def _outliers(fit: "Fit", context: Context, index: Index, n: int) -> Array | None:
     """A mask describes the points that were fitted, so other points go unmarked, as do those of a failed fit."""
-    if not hasattr(fit, "inliers") or np.isnan(fit.coef[index]).any():
+    if not hasattr(fit, "inliers") or np.isnan(fit.intercept[index]) and np.isnan(fit.coef[index]).any():
         return None
     groups, place = context.groups, list(index)
     rows = slice(None) if groups is None else np.asarray(groups.codes) == place.pop(context.axis)
@@ -195,14 +198,22 @@ def _extent(values: Array) -> Array:
 
 def _line(fit: "Fit", context: Context, dataset: Observed, observed: Observations, level: float) -> Layer:
     y, name = dataset.y.high, observed.y_name
-    if context.form.features > 1:
+    if dataset.along is None:
         fitted = fit.predict(dataset.x)
         ends = _extent(np.where(np.isfinite(y), fitted, np.nan))
         points = Points(fitted, y, y_bars=_bars(y, dataset.sigma))
         return Layer(Axis(f"fitted {name}"), Axis(f"observed {name}"), points, Curve(ends, ends, "observed = fitted"))
-    x = dataset.x.high[:, 0]
+    x = dataset.along
     points = Points(x, y, None, _bars(y, dataset.sigma), _bars(x, dataset.sigma_x))
     present = np.isfinite(x) & np.isfinite(y)
+    if observed.draws_a_variable:
+        present &= np.isfinite(dataset.x.high).all(axis=1)
+        curve = (
+            _formula_curve(fit, context, x[present], level, observed.x_axis)
+            if present.any() and np.isfinite(fit.intercept)
+            else None
+        )
+        return Layer(observed.x_axis, Axis(name), points, curve)
     drawable = present.any() and not np.isnan(fit.coef).any()
     curve = _curve(fit, context, x[present], y[present], level, observed.x_axis) if drawable else None
     return Layer(observed.x_axis, Axis(name), points, curve)
@@ -221,7 +232,24 @@ def _curve(fit: "Fit", context: Context, x: Array, y: Array, level: float, axis:
     return Curve(along, fit.predict(at), label, band, band_label(level))
 
 
+def _formula_curve(fit: "Fit", context: Context, x: Array, level: float, axis: Axis) -> Curve:
+    """The fit as a function of its formula's only variable."""
+    assert context.formula is not None and context.formula.right is not None
+    encoding = context.formula.right
+    along = np.unique(x)
+    if not encoding.levels:  # between the points there may be no level
+        cycle = min((state.get(SHORTEST_CYCLE, np.inf) for state in encoding.transforms.values()), default=np.inf)
+        wanted = max(CURVE_POINTS, POINTS_PER_STEP * len(along), POINTS_PER_CYCLE * np.ptp(x) / cycle)
+        # Just inside the points, where rounding cannot leave a spline's range.
+        along = x.min() + np.ptp(x) * np.linspace(1e-9, 1 - 1e-9, int(min(wanted, MOST_CURVE_POINTS)))
+    (time,) = encoding.kinds.values()
+    at = times.as_dates(along, context.per, time) if times.are_dates(time) else along
+    return Curve(along, fit.predict(at), _label(fit, context, axis), fit.interval(at, level), band_label(level))
+
+
 def _label(fit: "Fit", context: Context, axis: Axis) -> str:
+    if context.formula is not None and context.encodes_x:
+        return context.formula.text if len(context.formula.text) <= LONGEST_EQUATION else context.method.__name__
     if axis.seconds is not None:  # an intercept in 1970 tells the reader nothing
         return f"{number(fit.slope, 4)} per {context.per}" if context.form.terms == 1 else context.method.__name__
     equation = str(fit.equation())
@@ -229,9 +257,9 @@ def _label(fit: "Fit", context: Context, axis: Axis) -> str:
 
 
 def _residuals(fit: "Fit", dataset: Observed, observed: Observations) -> Layer:
-    x, x_axis, y_axis = dataset.x.high[:, 0], observed.x_axis, Axis(f"residual of {observed.y_name}")
+    x, x_axis, y_axis = dataset.along, observed.x_axis, Axis(f"residual of {observed.y_name}")
     left = fit.residuals(dataset.x, dataset.y)
-    if dataset.x.high.shape[1] > 1:
+    if x is None:
         x, x_axis = dataset.y.high - left, Axis(f"fitted {observed.y_name}")
         points = Points(x, left, y_bars=_bars(left, dataset.sigma))
     elif np.isinf(fit.coef[0]):  # a vertical line has its residuals in x

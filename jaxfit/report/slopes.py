@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxfit.inputs.context import COLUMNS, Context, Groups
+from jaxfit.inputs.times import are_dates
 from jaxfit.inputs.windows import EXPANDING
 from jaxfit.numerics.floats import Array
 from jaxfit.report import axes, drawing, maps
@@ -122,7 +123,9 @@ def _windows(
     """A panel for each series, group and term."""
     along = context.axis % len(fit.shape)
     choices = [_batch_axis(context, fit.shape, along)[:2]]
-    if x is None and data is not None and len(context.x_names) == 1:
+    if x is None and data is not None and context.formula is not None and context.formula.right is not None:
+        x = next((name for name, kind in context.formula.right.kinds.items() if are_dates(kind)), None)
+    elif x is None and data is not None and len(context.x_names) == 1:
         x = context.x_names[0]
     if x is not None:
         choices.insert(0, positions(x, "x", context.per, data))

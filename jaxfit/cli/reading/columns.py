@@ -19,6 +19,8 @@ class Roles(NamedTuple):
     per_point: dict[str, int]
     constants: dict[str, float]
     """The arguments that were given as one number for all points."""
+    categories: tuple[int, ...] = ()
+    """The columns of text that a formula reads."""
 
     @property
     def numeric(self) -> list[int]:
@@ -27,7 +29,31 @@ class Roles(NamedTuple):
 
 def mentioned(options: Namespace) -> list[str]:
     single = (getattr(options, name) for name in ("y", *PER_POINT))
-    return [*(options.x or ()), *(options.by or ()), *filter(None, single)]
+    return [*(options.x or ()), *_in_formula(options.formula), *(options.by or ()), *filter(None, single)]
+
+
+def _in_formula(text: str | None) -> tuple[str, ...]:
+    if text is None:
+        return ()
+    from jaxfit.inputs import formulas
+
+    formula = formulas.parse(text, (), ())
+    return (*formula.responses, *formula.variables)
+
+
+def _of_formula(text: str, names: Sequence[str], free: Sequence[int]) -> tuple[list[int], int]:
+    """The places of its variables and of its response. The file's names are only ever looked up."""
+    from jaxfit.inputs import formulas
+
+    known = titles(names)
+    formula = formulas.parse(text, known, [known[index] for index in free])
+    if not formula.responses or not formula.variables:
+        raise ValueError(f"The formula {text!r} needs a column on each side. {_listing(names)}")
+    for name in (*formula.responses, *formula.variables):
+        if name not in known:
+            raise ValueError(f"A formula names columns exactly: write `{known[_find(name, names)]}` for {name!r}")
+    y, *others = (known.index(name) for name in dict.fromkeys((*formula.responses, *formula.variables)))
+    return others, y
 
 
 def titles(names: Sequence[str]) -> list[str]:
@@ -38,8 +64,10 @@ def titles(names: Sequence[str]) -> list[str]:
     ]
 
 
-def choose(options: Namespace, names: Sequence[str], filled: Sequence[int], wordy: Sequence[int]) -> Roles:
-    """`filled` are the columns that hold anything, and `wordy` those that hold only words."""
+def choose(
+    options: Namespace, names: Sequence[str], filled: Sequence[int], wordy: Sequence[int], textual: Sequence[int] = ()
+) -> Roles:
+    """`filled` are the columns that hold anything, `wordy` only words, and `textual` mostly no values."""
     per_point, constants = {}, {}
     for role in PER_POINT:
         if (given := getattr(options, role)) is None:
@@ -54,6 +82,10 @@ def choose(options: Namespace, names: Sequence[str], filled: Sequence[int], word
     # Beside named columns, one without a name is the index that pandas and R write.
     named = [index for index in filled if names[index]]
     free = [index for index in (named if len(named) > 1 else filled) if index not in (*x, *y, *by, *per_point.values())]
+    if options.formula is not None:
+        x, response = _of_formula(options.formula, names, free)
+        categories = tuple(index for index in x if index in textual)
+        return Roles([index for index in x if index not in categories], response, by, per_point, constants, categories)
     x = x or [index for index in free if folded(names[index]) == "x"][:1]
     y = y or [index for index in free if folded(names[index]) == "y"][:1]
     free = [index for index in free if index not in (*x, *y)]

@@ -31,10 +31,13 @@ def read(options: Namespace) -> Table:
     samples = {index: _cells(frame.head(numbers.SAMPLE), index, "", options).text.drop_nulls() for index in texts}
     empty = [index for index in texts if not source.names[index] and samples[index].is_empty()]
     wordy = [index for index in texts if _are_words(samples[index])]
-    roles = columns.choose(options, source.names, [i for i in range(len(titles)) if i not in empty], wordy)
+    textual = [index for index in texts if options.formula and _are_names(samples[index], frame[str(index)])]
+    roles = columns.choose(options, source.names, [i for i in range(len(titles)) if i not in empty], wordy, textual)
     if LENGTH in frame.columns:
         frame = remarks.dropped(source, roles.numeric)
-    marks = {numbers.mark_shown_by(samples[index]) for index in texts if index not in roles.by} - {None}
+    marks = {
+        numbers.mark_shown_by(samples[index]) for index in texts if index not in (*roles.by, *roles.categories)
+    } - {None}
     usual_mark = marks.pop() if len(marks) == 1 else None
     labels = pl.DataFrame({titles[index]: _labels(titles[index], frame, index) for index in roles.by})
 
@@ -60,7 +63,7 @@ def read(options: Namespace) -> Table:
             raise ValueError(f"Column {column.name!r} is empty: it has no values")
     x, y = [titles[index] for index in roles.x], titles[roles.y]
     if not any(dtype.is_temporal() for dtype in data.dtypes):
-        _check_plain_numbers(x[0], options)
+        _check_plain_numbers(x[0] if x else y, options)
 
     words = frame.select(pl.col(str(index)).cast(pl.String) for index in texts if index not in roles.numeric)
     kept = ~totals.to_skip(data[[*(name for name in x if name != y), y]], words, labels, frame[ROW], options.totals)
@@ -68,6 +71,11 @@ def read(options: Namespace) -> Table:
     for column in data:
         fill_codes.refuse(column, rows, options.keep_value)
     per_point = {role: data[titles[index]] for role, index in roles.per_point.items()}
+    if options.formula is not None:
+        for index in roles.categories:
+            levels = _labels(titles[index], frame, index).replace(options.na, None).filter(kept)
+            data = data.with_columns(levels.alias(titles[index]))
+        data = pl.DataFrame([_whole_if_possible(data[title]) for title in titles if title in data.columns])
     return Table(data, x, y, {**per_point, **roles.constants}, labels.filter(kept) if roles.by else None, rows)
 
 
@@ -77,6 +85,17 @@ def _cells(frame: pl.DataFrame, index: int, name: str, options: Namespace) -> Ce
 
 def _are_words(text: pl.Series) -> bool:
     return len(text) > 0 and text.str.contains(r"^[\p{L}#%]").all() and not any(map(is_value, text))
+
+
+def _are_names(sample: pl.Series, column: pl.Series) -> bool:
+    """A stray word among numbers is a mistake, and must not turn them into categories."""
+    return column.dtype in (pl.Categorical, pl.Enum) or 2 * sum(map(is_value, sample)) < len(sample)
+
+
+def _whole_if_possible(column: pl.Series) -> pl.Series:
+    """So that a level reads 1935, and not 1935.0."""
+    whole = column.cast(pl.Int64, strict=False) if column.dtype.is_float() else column
+    return whole if whole.eq_missing(column).all() else column
 
 
 def _check_plain_numbers(x: str, options: Namespace) -> None:
