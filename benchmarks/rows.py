@@ -61,6 +61,11 @@ def least_squares(n, batch, peer):
     return Case(fitted(x, y), partial(peer() if peer is peers.numba_sums else peer, x, y))
 
 
+def errors(cov):
+    x, y = line(100, 100_000)
+    return Case(fitted(x, y, jf.LeastSquares(cov=cov)), fitted(x, y))
+
+
 def memory_read():
     x, y = line(100, 100_000)
     pool = ThreadPoolExecutor(2)
@@ -321,6 +326,9 @@ ROWS = {
     "lines-numba": Row("the same", "a Numba loop", 1 / 1.5, partial(least_squares, 100, 10**5, peers.numba_sums)),
     "lines-read": Row("the same", "only reading the memory", None, memory_read),
     "cube": Row("120 steps × 200,000 pixels, 10% gaps", "vectorised NumPy", 3, cube),
+    "ar1": Row('100,000 of 100 points, `cov="ar1"`', "classic errors", 1 / 3, partial(errors, "ar1")),
+    "hc3": Row('the same, `cov="hc3"`', "classic errors", 1 / 3, partial(errors, "hc3")),
+    "hac": Row('the same, `cov="hac"`', "classic errors", 1 / 3, partial(errors, "hac")),
     "long": Row("one line of 10⁷ points", "`linregress`", 6, partial(least_squares, 10**7, None, stats.linregress)),
     "long-numba": Row("the same", "a Numba loop", 1 / 1.5, partial(least_squares, 10**7, None, peers.numba_sums)),
     "small": Row("one line of 100 points", "`linregress`", 2, partial(least_squares, 100, None, stats.linregress)),

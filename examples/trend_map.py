@@ -1,20 +1,18 @@
-"""A map of warming trends from a cube of monthly temperatures with gaps."""
+"""From monthly temperatures with seasons, correlated noise and gaps to a map of trends, stippled where significant."""
 
 import numpy as np
 import xarray as xr
 
 import jaxfit as jf
 
-rng = np.random.default_rng(0)
-time = np.arange("1995-01", "2025-01", dtype="datetime64[M]").astype("datetime64[s]")
-lat, lon = np.linspace(-88, 88, 45), np.linspace(0, 356, 90)
-true_trend = 0.015 + 0.03 * np.sin(np.radians(lat)) ** 2
-values = 14 + np.arange(360)[:, None, None] / 12 * true_trend[:, None] + rng.normal(0, 0.5, (360, 45, 90))
-values[rng.random(values.shape) < 0.1] = np.nan
-values[:, 20:30, 10:25] = np.nan  # never observed
-cube = xr.DataArray(values, {"time": time, "lat": lat, "lon": lon}, name="temperature")
+rng, months, lat = np.random.default_rng(0), np.arange(360)[:, None, None], np.linspace(-88, 88, 45)
+noise = np.tensordot(np.tril(0.8 ** np.abs(months - months.T)[:, 0]), rng.normal(0, 0.3, (360, 45, 90)), 1)
+sst = 14 + 3 * np.sin(months * np.pi / 6) + months / 120 * np.maximum(lat[:, None], 0) / 100 + noise
+sst[rng.random(sst.shape) < 0.1] = sst[:, 20:30, 10:25] = np.nan
+coords = {"time": xr.date_range("1995", periods=360, freq="MS"), "lat": lat, "lon": np.arange(0, 360, 4)}
+ds = xr.DataArray(sst, coords, attrs={"units": "K"}).to_dataset(name="sst")
 
-trends = jf.fit(cube["time"], cube, axis="time", per="year")
-print(trends)
-print(trends.to_xarray()["slope"].sel(lat=[0, 88]).mean("lon").round(3).values)
-trends.plot().figure.savefig("trend_map.png")
+f = jf.fit("sst ~ time + harmonics(time, 2)", jf.LeastSquares(cov="ar1"), data=ds, per="decade", min_points=120)
+f.plot(term="time", stipple=True).figure.savefig("trend_map.png")
+found = jf.adjust_pvalues(f.to_xarray()["coef_pvalue"].sel(term="time")) < 0.05
+print(f"significant: {found[lat < 0].mean():.0%} without a trend, {found[lat > 60].mean():.0%} with a strong one")

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from jaxfit.methods.theil_sen import TheilSen
     from jaxfit.methods.york import York
     from jaxfit.model import Line, mse, mse_grad, predict
+    from jaxfit.significance import adjust_pvalues
     from jaxfit.status import ConvergenceWarning, FitError, Status
     from jaxfit.step import descent_step
     from jaxfit.streaming import fit_stream
@@ -42,6 +43,7 @@ _HOMES = {
     "Status": "status",
     "TheilSen": "methods.theil_sen",
     "York": "methods.york",
+    "adjust_pvalues": "significance",
     "compare_gradients": "gradients",
     "descent_step": "step",
     "find_lines": "lines",

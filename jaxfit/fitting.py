@@ -88,7 +88,7 @@ def fit(
     if bare and (intercept is None or intercept is True) and (arrays := inputs.plain_dataset(x, y, solver, key)):
         # The commonest call is also the smallest, and reading arguments in general would add a third to its time.
         estimate = layout.solve(arrays, solver, key, progress=progress)
-        return _finished(estimate, Context(arrays.form, type(method), x_times=("",)), arrays)
+        return _finished(estimate, Context(arrays.form, type(method), x_times=("",)), method, arrays)
 
     given = {name: v for name, v in (("weights", weights), ("sigma", sigma)) if v is not None}
     given |= {name: getattr(method, name) for name in method.per_point}
@@ -142,7 +142,7 @@ def fit(
     gives_jax = read.device is not None and read.device == jax.local_devices()[0]
     if read.device is not None and not gives_jax:
         estimate = jax.device_put(estimate, read.device)
-    return _finished(estimate, context, arrays, grouping, gives_jax, longest)
+    return _finished(estimate, context, method, arrays, grouping, gives_jax, longest)
 
 
 def _of_formula(
@@ -211,13 +211,14 @@ def context_of(
 def _finished(
     estimate: Estimate,
     context: Context,
+    method: Method,
     data: Data,
     grouping: Grouping | None = None,
     gives_jax: bool = False,
     window: int | None = None,
 ) -> Fit:
     report_outcome(estimate, context, data.fields)
-    kept = Kept.of(data, context.axis, grouping, window) if context.method.interval_method(0.5) else None
+    kept = Kept.of(data, method, context.axis, grouping, window) if method.interval_method(0.5) else None
     return Fit(estimate, context, kept, gives_jax)
 
 

@@ -19,12 +19,14 @@ N = 24
 # Each makes a method and its options for data whose x and y are in the given units.
 METHODS = {
     "least squares": lambda x, y: (jf.LeastSquares(), {}),
+    "ar1": lambda x, y: (jf.LeastSquares(cov="ar1"), {}),
     "descent": lambda x, y: (jf.GradientDescent(optax.sgd(0.3)), {}),
     "ransac": lambda x, y: (jf.Ransac(1.0 * y), {}),
     "ransac auto": lambda x, y: (jf.Ransac(), {}),
     "huber": lambda x, y: (jf.Huber(), {}),
     "mm": lambda x, y: (jf.MM(), {}),
     "theil-sen": lambda x, y: (jf.TheilSen(), {}),
+    "theil-sen seasonal ar1": lambda x, y: (jf.TheilSen(2, "ar1"), {}),
     "orthogonal": lambda x, y: (jf.Orthogonal(), {}),
     "york": lambda x, y: (jf.York(0.1 * x, 0.2), {"sigma": 0.3 * y}),
 }
@@ -76,7 +78,8 @@ def test_a_batch_equals_a_loop(name, seed):
 def test_a_gap_equals_a_deletion(name, seed):
     (x,), (y,) = lines(seed, 1)
     absent = np.random.default_rng(seed).permutation(N) <= seed % 6
-    deleted = fit(name, x[~absent], y[~absent])
+    # Without dates, only its row keeps a gap's place in time.
+    deleted = fit(name, x, np.where(absent, np.nan, y)) if "ar1" in name else fit(name, x[~absent], y[~absent])
     assert_same(fit(name, np.where(absent, np.nan, x), np.where(absent, np.inf, y)), deleted)
     assert_same(fit(name, x, np.ma.array(y, mask=absent)), deleted)
 
@@ -226,7 +229,7 @@ def test_a_fit_is_a_value(name):
 
 
 def test_lowers_for_accelerators_in_full_precision(name):
-    features = () if name in ("theil-sen", "york") else (8,)
+    features = () if name.startswith(("theil-sen", "york")) else (8,)
     shapes = jax.ShapeDtypeStruct((2, 300, *features), np.float32), jax.ShapeDtypeStruct((2, 300), np.float32)
     program = jax.jit(lambda x, y: (f := fit(name, x, y), f.coef_stderr, f.predict(x))[1:])
     text = jax.export.export(program, platforms=("cuda", "tpu"))(*shapes).mlir_module()
@@ -246,7 +249,7 @@ def test_derivatives(name):
         return (f.slope + f.predict(3.0) + 5 * f.slope_stderr)[np.array([0, 2, 3])].sum()
 
     with jax.enable_x64(True):
-        if name == "theil-sen":
+        if name.startswith("theil-sen"):
             with pytest.raises(TypeError, match="no derivative"):
                 jax.jit(jax.grad(outcome))(x, y)
             return

@@ -21,6 +21,7 @@ CLASSES = {
 
 class Setting(NamedTuple):
     method: str
+    """Or several, with " or " between them."""
     help: str
     parsing: dict[str, Any]
 
@@ -34,7 +35,9 @@ COUNT = {"type": int, "metavar": "N"}
 PER_POINT = {"metavar": "COL|NUMBER"}
 SETTINGS = {
     "ridge": Setting("least-squares", "penalty on the squared coefficients", NUMBER),
-    "cov": Setting("least-squares", "kind of standard errors", _one_of("classic", "hc3", "hac")),
+    "cov": Setting(
+        "least-squares or theil-sen", "kind of errors; ar1 for a time series", _one_of("classic", "hc3", "hac", "ar1")
+    ),
     "lags": Setting("least-squares", "lags of --cov hac", COUNT),
     "optimizer": Setting("descent", "default: lbfgs", _one_of("lbfgs", "sgd", "adam")),
     "learning_rate": Setting("descent", "step size; sgd and adam need one", NUMBER),
@@ -47,6 +50,7 @@ SETTINGS = {
     "confidence": Setting("ransac", "chance of having drawn a clean sample at which to stop", NUMBER),
     "max_hypotheses": Setting("ransac", "most lines to try", COUNT),
     "k": Setting("huber", "residual, in scales, beyond which points lose weight", NUMBER),
+    "period": Setting("theil-sen", "compare only points N steps apart, or a multiple, such as 12 for months", COUNT),
     "sigma_x": Setting("york", "error bars of x", PER_POINT),
     "correlation": Setting("york", "correlation of the errors in x and y", PER_POINT),
 }
@@ -68,7 +72,7 @@ def settings_of(options: Namespace) -> dict[str, Any]:
 
 def check(options: Namespace) -> None:
     for name in settings_of(options):
-        if (owner := SETTINGS[name].method) != options.method:
+        if options.method not in (owner := SETTINGS[name].method).split(" or "):
             raise UsageError(f"{flag(name)} is a setting of --method {owner}, not of {options.method}")
     if options.method == "york" and None in (options.sigma_x, options.sigma):
         raise UsageError("--method york needs the error bars of both x and y: pass --sigma-x and --sigma")
@@ -95,6 +99,8 @@ def _check_model(options: Namespace) -> None:
         }
         if clashes := [name for name, given in said.items() if given]:
             raise UsageError(f"--formula gives the whole model, so it takes no {clashes[0]}")
+    if options.method == "theil-sen" and options.cov in ("hc3", "hac"):
+        raise UsageError(f"--cov {options.cov} is for --method least-squares; theil-sen takes classic or ar1")
     if options.method == "theil-sen" and options.sigma is not None:
         raise UsageError("--method theil-sen uses only the order of the slopes, so it takes no --sigma. Try huber")
     if options.degree > 1 and options.distance == "orthogonal":

@@ -48,11 +48,6 @@ class Errors(NamedTuple):
             return Errors(root[0, 0], root[0, 1:], root[1:, 1:])
         return Errors(jnp.zeros_like(root[0, 0]), jnp.zeros_like(root[0]), root)
 
-    def whiten(self, features: Array, intercept: bool) -> Array:
-        """Rows whose squared length is the variance of the fitted value there."""
-        rows = self.level_root + product(features, self.root)
-        return jnp.concatenate([jnp.full_like(rows[:, :1], self.level_error), rows], axis=1) if intercept else rows
-
     def sandwich(self, meat: Array, intercept: bool) -> "Errors":
         """The errors if the whitened score has covariance `meat` rather than the identity."""
         inner = Errors.from_covariance(meat, intercept)

@@ -36,7 +36,8 @@ class Method:
 
     def _flatten(self) -> tuple[list[Any], tuple]:
         leaves, constants = self._field_names()
-        return [self.__dict__[name] for name in leaves], tuple([self.__dict__[name] for name in constants])
+        # A method that was pickled before it had some setting finds the default on its class.
+        return [getattr(self, name) for name in leaves], tuple([getattr(self, name) for name in constants])
 
     @classmethod
     def _unflatten(cls, constants: tuple, leaves: list[Any]) -> "Method":
@@ -105,8 +106,7 @@ class Method:
             "or wrap the data in jax.lax.stop_gradient."
         )
 
-    @classmethod
-    def interval_method(cls, level: float) -> "Method | None":
+    def interval_method(self, level: float) -> "Method | None":
         """A method with the output "bounds" at this level, if they do not follow from standard errors."""
         return None
 

@@ -67,6 +67,8 @@ class Stage:
     """If not, a large covariance takes no room."""
     needs_float64: bool = field(default=False, compare=False)
     """In float32, most ordinary data goes on to the next stage."""
+    few_passes: bool = field(default=False, compare=False)
+    """It has no summary, but passes over the points so few times that copying them first would show."""
 
     @property
     def is_additive(self) -> bool:

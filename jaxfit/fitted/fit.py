@@ -79,7 +79,9 @@ class Fit(FitValues):
     def conf_int(self, level: float = 0.95) -> Array:
         """(low, high) on a last axis, for the intercept and then each coefficient."""
         _check_level(level)
-        method, picks = self._context.method.interval_method(level), self._estimate.extras.get("picks")
+        kept = self._kept
+        method = None if kept is None else self._context.method(**kept.recipe.settings).interval_method(level)
+        picks = self._estimate.extras.get("picks")
         if method is None or self._kept is None:
             return self._derive(inference.conf_int, level)
         bounds = namespace(self._estimate.level).asarray(self._kept.bounds(method, self._estimate.level.dtype))

@@ -1,6 +1,7 @@
 """The data that a fit keeps if its intervals do not follow from standard errors, to fit it again at each level."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import jax
 import numpy as np
@@ -26,6 +27,8 @@ class Recipe(ByValue):
     axis: int
     grouping: Grouping | None
     window: int | None
+    settings: dict[str, Any]
+    """The method's, which are all plain values."""
 
 
 @jax.tree_util.register_dataclass
@@ -35,12 +38,12 @@ class Kept:
     recipe: Recipe = field(metadata={"static": True})
 
     @staticmethod
-    def of(data: Data, axis: int, grouping: Grouping | None, window: int | None) -> "Kept":
+    def of(data: Data, method: Method, axis: int, grouping: Grouping | None, window: int | None) -> "Kept":
         fields = {name: own_copy(values) for name, values in data.fields.items()}
         for name in ("x", "y"):  # whether rounding left anything over must not change the structure of the tree
             fields.setdefault(f"{name}_low", np.empty(0, data.dtype))
         grouping = grouping and grouping._replace(codes=own_copy(grouping.codes))
-        return Kept(fields, Recipe(data.form, axis, grouping, window))
+        return Kept(fields, Recipe(data.form, axis, grouping, window, asdict(method)))
 
     def bounds(self, method: Method, dtype: np.dtype) -> Array:
         """The output of an `interval_method`, for the whole batch."""

@@ -19,7 +19,7 @@ from jaxfit.numerics.double import Double
 from jaxfit.numerics.floats import Array, namespace
 
 LINE = ("origin", "level", "coef", "local_coef", "aliases")
-BAND = (*LINE, "errors", "n_obs", "scale", "n_fitted", "sigma", "weight")
+BAND = (*LINE, "errors", "n_obs", "scale", "n_fitted", "dof", "sigma", "weight")
 PLAIN = (np.ndarray, type(None), float, int, list, Double)
 """Arguments that are known at a glance to carry no labels."""
 

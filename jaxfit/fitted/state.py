@@ -107,8 +107,10 @@ def _of_recipe(recipe: Recipe) -> State:
     return vars(recipe) | {"form": _of_form(recipe.form), "grouping": grouping}
 
 
-def _recipe_from(form: State, axis: int, grouping: tuple | None, window: int | None) -> Recipe:
-    return Recipe(_form_from(form), axis, Grouping(*grouping) if grouping else None, window)
+def _recipe_from(
+    form: State, axis: int, grouping: tuple | None, window: int | None, settings: State | None = None
+) -> Recipe:
+    return Recipe(_form_from(form), axis, Grouping(*grouping) if grouping else None, window, settings or {})
 
 
 def of_coordinates(coords: Any) -> State:

@@ -169,7 +169,7 @@ class FitValues:
 
     @property
     def dof(self) -> Array:
-        """The points fitted (for RANSAC, the inliers) less the unknowns."""
+        """The points fitted (for RANSAC, the inliers) less the unknowns. With cov="ar1", fewer, and fractional."""
         return self._derive(inference.dof)
 
     @property

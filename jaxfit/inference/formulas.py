@@ -22,7 +22,7 @@ def _joined(first: Array, rest: Array) -> Array:
     return xp.concatenate([xp.broadcast_to(first, rest.shape[:-1])[..., None], rest], axis=-1)
 
 
-def dof(estimate: Estimate, form: Form) -> Array:
+def _free_residuals(estimate: Estimate, form: Form) -> Array:
     left = estimate.extras.get("n_fitted", estimate.n_obs) - form.unknowns
     if "aliases" in estimate.extras:
         left = left + _dropped(estimate).sum(axis=-1)
@@ -41,11 +41,17 @@ def _is_determined(estimate: Estimate, features: Array) -> Array:
     return (xp.abs(off) <= epsilon(off) ** 0.5 * (1 + reach)).all(axis=(-2, -1))
 
 
+def dof(estimate: Estimate, form: Form) -> Array:
+    """The points less the unknowns, unless the method declares its own, which may be fractional or NaN."""
+    return estimate.extras["dof"] if "dof" in estimate.extras else _free_residuals(estimate, form)
+
+
 def _reference_dof(estimate: Estimate, form: Form) -> Array:
     """Absolute error bars leave no variance to estimate, which makes the reference distribution normal."""
     # With none, the errors are NaN already. A NaN from here would reach derivatives.
-    counted = namespace(estimate.n_obs).maximum(dof(estimate, form), 1).astype(estimate.level.dtype)
-    return counted + np.inf if form.weighting == "sigma" else counted
+    left = dof(estimate, form)
+    counted = namespace(left).where(left > 0, left, 1).astype(estimate.level.dtype)
+    return counted + np.inf if form.weighting == "sigma" and "dof" not in estimate.extras else counted
 
 
 def _coef_root(estimate: Estimate, form: Form) -> Array:
@@ -179,7 +185,7 @@ def inverse(estimate: Estimate, form: Form, y: Double, noise: Array, level: floa
 
 
 def chi2(estimate: Estimate, form: Form) -> Array:
-    xp, scale, left = namespace(estimate.scale), estimate.scale, dof(estimate, form)
+    xp, scale, left = namespace(estimate.scale), estimate.scale, _free_residuals(estimate, form)
     if "chi2" in estimate.extras:
         return estimate.extras["chi2"]
     if form.weighting != "sigma":

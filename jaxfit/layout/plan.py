@@ -381,9 +381,10 @@ class HostPlan(Plan):
         parts = [slice(part.start * capacity, min(part.stop * capacity, count)) for part in parts]
         return Blocks(parts, capacity, length, per_call)
 
-    def reads_in_place(self, stage: Stage, count: int, n: int) -> bool:
+    def reads_in_place(self, stage: Stage, count: int, n: int, side_by_side: bool) -> bool:
         """A pass of sums on a CPU is bound by memory. An accelerator gets a copy in any case."""
-        return stage.is_additive and self.device.is_cpu and count > 1 and count * n * self.terms >= IN_PLACE_POINTS
+        is_quick = stage.is_additive or (stage.few_passes and not side_by_side)
+        return is_quick and self.device.is_cpu and count > 1 and count * n * self.terms >= IN_PLACE_POINTS
 
     def reads_as_stack(self, count: int, n: int) -> bool:
         """For datasets that lie side by side in memory."""

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.contract import Cost, Estimate, Form, Method, Problem, Stage, Summary, static
+from jaxfit.contract import Cost, Estimate, Form, Method, Output, Problem, Stage, Summary, static
 from jaxfit.methods.shared.basis import Basis
 from jaxfit.methods.shared.regression import explained, regress, residual_deviation
 from jaxfit.methods.squares import wide
@@ -31,14 +31,17 @@ MOST_TERMS = 5000
 """With more, each copy of the Gram matrix takes over 200 MB."""
 FLOATS_PER_RESIDUAL, FLOATS_PER_CAREFUL_TERM = 4, 8
 """Exact residuals and doubled precision split each number into parts."""
+FLOATS_PER_SCORE = 8
+"""For each unknown, where the errors come from the residuals."""
 
 
 @dataclass(frozen=True)
 class LeastSquares(Method):
     """Minimise Σ w (y - x · coef - intercept)² + ridge |coef|².
 
-    `cov` is "classic", "hc3" (MacKinnon and White, 1985) or "hac" (Newey and West, 1987, with `lags`
-    defaulting to 4 (n / 100)^(2/9)). A penalised estimate is biased, so with `ridge` its errors are NaN.
+    `cov` is "classic", "hc3" (MacKinnon and White, 1985), "hac" (Newey and West, 1987, with `lags`
+    defaulting to 4 (n / 100)^(2/9)) or "ar1", for noise that is correlated from each step in time to the next.
+    A penalised estimate is biased, so with `ridge` its errors are NaN.
 
     >>> import jaxfit as jf
     >>> jf.fit([1, 2, 3, 4], [2.1, 3.9, 6.2, 7.8], jf.LeastSquares()).equation()
@@ -63,6 +66,9 @@ class LeastSquares(Method):
     def _covariance(self) -> Covariance:
         settings = {} if self.lags is None else {"lags": self.lags}
         return COVARIANCES[self.cov](**settings)
+
+    def outputs(self, form: Form) -> dict[str, Output]:
+        return COVARIANCES[self.cov].outputs
 
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
         if wide.is_wide(form, n):
@@ -98,10 +104,11 @@ class LeastSquares(Method):
         scale = residual_deviation(fit.rss, problem.count - form.unknowns)
         noise = jnp.where(ridge > 0, np.nan, basis.noise_level(problem, scale))
         residuals = residuals - predict(fit.line, features)
-        errors = self._covariance.errors(Fitted(problem, features, residuals, weights, fit.errors, noise))
+        fitted = Fitted(problem, features, residuals, weights, fit.errors, noise, fit.rss)
+        errors, extras = self._covariance.uncertainty(fitted)
         line = Line(pilot.coef + fit.line.coef, pilot.intercept + fit.line.intercept)
         r2 = explained(fit.rss, fit.tss)
-        return basis.estimate(problem, line, errors, scale=scale, r2=r2, status=estimate.status)
+        return basis.estimate(problem, line, errors, scale=scale, r2=r2, status=estimate.status).with_extras(**extras)
 
 
 @functools.lru_cache
@@ -115,13 +122,14 @@ def _stages(form: Form, needs_residuals: bool, many_points: bool) -> tuple[Stage
         floats[ResidualSums()] = FLOATS_PER_RESIDUAL
     elif many_points and form.terms <= MOST_FROM_A_SAMPLE:
         floats[WhitenedSums()] = 2 * form.terms
-    floats[ExactSums() if form.terms <= MANY_TERMS else Triangle()] = careful = FLOATS_PER_CAREFUL_TERM * form.unknowns
+    floats[ExactSums() if form.terms <= MANY_TERMS else Triangle()] = FLOATS_PER_CAREFUL_TERM * form.unknowns
     return tuple(
         Stage(
             FromSummary(summary),
-            Cost(careful if needs_residuals else per_point),
+            Cost(max(per_point, FLOATS_PER_SCORE * form.unknowns) if needs_residuals else per_point),
             None if needs_residuals else summary,
             needs_float64=form.terms == 1 and summary == FloatSums(),
+            few_passes=needs_residuals and isinstance(summary, FloatSums),
         )
         for summary, per_point in floats.items()
     )
@@ -133,7 +141,13 @@ class FromSummary:
 
     def __call__(self, method: LeastSquares, problem: Problem) -> Estimate:
         frame = self.summary.frame(problem)
-        estimate = self.summary.finish(method, problem.form, frame, self.summary.sums(problem, frame))
+        sums = self.summary.sums(problem, frame)
+        estimate = self.summary.finish(method, problem.form, frame, sums)
         if not method._covariance.needs_residuals:
             return estimate
-        return estimate._replace(errors=method.differentiable(problem, estimate).errors)
+        if isinstance(self.summary, FloatSums):
+            errors, extras = method._covariance.uncertainty(self.summary.fitted(problem, frame, sums))
+        else:  # data that needs the careful sums also needs well-scaled coordinates for its residuals
+            again = method.differentiable(problem, estimate)
+            errors, extras = again.errors, again.extras
+        return estimate._replace(errors=errors).with_extras(**extras)

@@ -44,7 +44,7 @@ def eliminate(matrix: Matrix, steps: int) -> Matrix:
         return m - factors[:, None] * m[j][None, :]
 
     unroll = tuning.current().unroll
-    if unroll == 1 or steps > unroll:
+    if steps > unroll:
         return lax.fori_loop(0, steps, clear, matrix)
     for j in range(steps):
         matrix = clear(j, matrix)

@@ -41,12 +41,13 @@ def earlier_equals(*keys: Array) -> Array:
     return places - lax.cummax(jnp.where(repeats, 0, places))
 
 
-def slope_probe(x: Array, y: Array) -> Probe:
-    """For arranged points."""
-    n = len(x)
+def slope_probe(x: Array, y: Array, seasons: Array | None = None) -> Probe:
+    """For arranged points. With `seasons`, which were then the first key, only pairs within a season count."""
+    n, season_keys = len(x), () if seasons is None else (seasons,)
     if n <= MOST_FOR_ALL_PAIRS:
         first, second = np.triu_indices(max(n, 2), 1)
-        return array_probe(slopes_between(x[first], y[first], x[second], y[second]))
+        slopes = slopes_between(x[first], y[first], x[second], y[second])
+        return array_probe(slopes if seasons is None else jnp.where(seasons[first] == seasons[second], slopes, np.nan))
     present = x == x
     middle = present.sum() // 2
     run, rise = jnp.where(present, pin(x - x[middle]), 0), jnp.where(present, pin(y - y[jnp.nanargmin(jnp.abs(y))]), 0)
@@ -54,13 +55,14 @@ def slope_probe(x: Array, y: Array) -> Probe:
     def probe(pivot: Array) -> tuple[Array, Array, Array]:
         """A pair's slope is at most the pivot just if its order by y - pivot * x reverses its order by x."""
         heights = jnp.where(present, rise - pivot * run, np.inf)
-        order, reversals = _merge_sort(heights)
+        order, reversals = _merge_sort(heights, seasons)
         # The next slopes on either side of the pivot belong to neighbours in that order.
         xs, ys = x[order], y[order]
-        slopes, reversed_ = slopes_between(xs[:-1], ys[:-1], xs[1:], ys[1:]), xs[1:] < xs[:-1]
-        below = jnp.where(reversed_, slopes, -np.inf).max()
-        above = jnp.where(xs[1:] > xs[:-1], slopes, np.inf).min()
-        return reversals - earlier_equals(run, heights).sum(), below, above
+        slopes = slopes_between(xs[:-1], ys[:-1], xs[1:], ys[1:])
+        paired = True if seasons is None else seasons[1:] == seasons[:-1]
+        below = jnp.where(paired & (xs[1:] < xs[:-1]), slopes, -np.inf).max()
+        above = jnp.where(paired & (xs[1:] > xs[:-1]), slopes, np.inf).min()
+        return reversals - earlier_equals(*season_keys, run, heights).sum(), below, above
 
     return probe
 
@@ -71,8 +73,11 @@ class _Merged(NamedTuple):
     reversals: Array
 
 
-def _merge_sort(values: Array) -> tuple[Array, Array]:
-    """The ascending order, later items first among equals, and the number of pairs that it reverses."""
+def _merge_sort(values: Array, seasons: Array | None) -> tuple[Array, Array]:
+    """The ascending order, later items first among equals, and the number of pairs that it reverses.
+
+    Seasons are in order already. Each is sorted by itself, so every place keeps its season.
+    """
     n = len(values)
     places = jnp.arange(n, dtype=np.int32)
 
@@ -87,15 +92,19 @@ def _merge_sort(values: Array) -> tuple[Array, Array]:
         def halve(step: Array, found: Array) -> Array:
             """A binary search of the sibling block, for all items at once."""
             stride = jnp.maximum(width >> (step.astype(np.int32) + 1), 1)
-            other = ended.at[jnp.minimum(found + stride - 1, n)].get(**IN_BOUNDS)
-            return found + stride * (other < bounds)
+            place = jnp.minimum(found + stride - 1, n)
+            is_ahead = ended.at[place].get(**IN_BOUNDS) < bounds
+            if seasons is not None:
+                season = jnp.append(seasons, np.nan).at[place].get(**IN_BOUNDS)
+                is_ahead = jnp.where(season == seasons, is_ahead, ~on_left)
+            return found + stride * is_ahead
 
         ahead = lax.fori_loop(0, level + 1, halve, sibling) - sibling
         source = _inverse(jnp.minimum(start, sibling) + (places - start) + ahead)
         keys, order = (items.at[source].get(**IN_BOUNDS) for items in (keys, order))
         return _Merged(keys, order, reversals + jnp.where(on_left, ahead, 0).sum(dtype=int))
 
-    order, reversals = _sorted_in_blocks(values)
+    order, reversals = _sorted_in_blocks(values, seasons)
     keys = to_keys(values[order])
     last = keys.dtype.type(np.iinfo(keys.dtype).max)
     first = _Merged(jnp.minimum(keys, last - 1), order, reversals)
@@ -103,12 +112,17 @@ def _merge_sort(values: Array) -> tuple[Array, Array]:
     return merged.order, merged.reversals
 
 
-def _sorted_in_blocks(values: Array) -> tuple[jax.Array, Array]:
+def _sorted_in_blocks(values: Array, seasons: Array | None) -> tuple[jax.Array, Array]:
     """`_merge_sort` within blocks, by comparing all their pairs, which vectorises."""
     n, size = len(values), 1 << COUNTED_LEVELS
-    blocks = jnp.pad(values, (0, -n % size), constant_values=np.nan).reshape(-1, size)
-    own, others, later = blocks[:, :, None], blocks[:, None, :], jnp.arange(size) > jnp.arange(size)[:, None]
-    masks = later & (others <= own), ~later & (others < own)
+
+    def paired(items: Array) -> tuple[Array, Array]:
+        blocks = jnp.pad(items, (0, -n % size), constant_values=np.nan).reshape(-1, size)
+        return blocks[:, :, None], blocks[:, None, :]
+
+    (own, others), later = paired(values), jnp.arange(size) > jnp.arange(size)[:, None]
+    apart = np.False_ if seasons is None else jnp.not_equal(*paired(seasons))
+    masks = later & (others <= own) & ~apart, later.T & ((others < own) | apart)
     passed, kept = (counts.reshape(-1)[:n] for counts in sum_each([mask.astype(values.dtype) for mask in masks]))
     places = jnp.arange(n, dtype=np.int32)
     order = _inverse((places & -size) + (passed + kept).astype(np.int32))

@@ -18,7 +18,7 @@ def explain(status: Status, context: Context, n_obs: int, fields: Mapping[str, A
     form, own = context.form, context.method.remedies
     if status == Status.INVALID_DATA and (error := invalid_value(fields, strict_sigma=status not in own)):
         return error
-    if status in own:
+    if status in own and (status != Status.TOO_FEW_POINTS or n_obs >= form.unknowns):
         return FitError(own[status], status)
     if status == Status.TOO_FEW_POINTS:
         found = f"{n_obs} usable point{'' if n_obs == 1 else 's'} for {form.unknowns} unknowns"

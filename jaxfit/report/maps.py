@@ -16,6 +16,7 @@ from jaxfit.report import axes
 from jaxfit.report.drawing import first_of
 from jaxfit.report.figures import Axis, new_axes
 from jaxfit.report.terms import by_term
+from jaxfit.significance import adjust_pvalues
 
 if TYPE_CHECKING:
     from jaxfit.fitted import Fit
@@ -69,14 +70,6 @@ def stippling(fit: "Fit", context: Context, stipple: Any, terms: Sequence[int]) 
         raise ValueError("This fit has no p-values to stipple by; pass a boolean mask as stipple")
     dots = [adjust_pvalues(pvalues[..., j]) <= float(rate) for j in range(len(terms))]
     return dots, f"dots: significant at FDR {100 * float(rate):g}%"
-
-
-def adjust_pvalues(p: np.ndarray) -> np.ndarray:
-    from scipy.stats import false_discovery_control
-
-    adjusted = np.full(p.shape, np.nan)
-    adjusted[p == p] = false_discovery_control(p[p == p])
-    return adjusted
 
 
 def _mask(given: Any, context: Context, shape: tuple[int, ...]) -> np.ndarray:

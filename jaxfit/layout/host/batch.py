@@ -66,7 +66,7 @@ def solve_each(job: Job, stage: Stage, datasets: Datasets, results: Results, pen
         for row in range(datasets.count) if pending is None else pending:
             results.write(slice(row, row + 1), solve_long(job, stage, datasets[row]), slice(1))
         return
-    if pending is None and job.plan.reads_in_place(stage, datasets.count, datasets.n):
+    if pending is None and job.plan.reads_in_place(stage, datasets.count, datasets.n, datasets.lie_side_by_side):
         parts, solve = _in_place(job, stage, datasets)
     else:
         parts, solve = _copied(job, stage, datasets, pending)

@@ -42,7 +42,8 @@ def _sum_rows(
     solver: Solver, shapes: tuple, capacity: int, spans: dict[str, Span], shared: Fields, numbers: Array
 ) -> Packed:
     (room, length, *_), (n, lead) = shapes[0][1], numbers
-    places, few = jnp.arange(length, dtype=np.int32), solver.summary.frame_points(solver.form)
+    places, summary = jnp.arange(length, dtype=np.int32), solver.stage.summary
+    few = summary and summary.frame_points(solver.form)
     shifted = {name: values[places - lead] for name, values in shared.items()}
 
     def read(starts: Array, count: int) -> Fields:
@@ -52,6 +53,8 @@ def _sum_rows(
 
     def solve(own: Fields, first_points: Fields | None) -> Estimate:
         problem = solver.problem(own | shifted).keeping((places >= lead) & (places < lead + n))
+        if summary is None:
+            return solver.as_declared(solver.stage.solve(solver.method, problem), 0)
         frame = solver.summary.frame(solver.problem(first_points | shared) if first_points else problem)
         return solver.finish(frame, solver.summary.sums(problem, frame))
 

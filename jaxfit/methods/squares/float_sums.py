@@ -19,8 +19,9 @@ from jaxfit.methods.shared.regression import (
     regress,
     residual_deviation,
 )
+from jaxfit.methods.squares.covariance import Fitted
 from jaxfit.methods.squares.digits import NOISE, holds, in_range, limits_for, rounding_errors
-from jaxfit.model import Line
+from jaxfit.model import Line, predict
 from jaxfit.numerics.double import Double, exact_product, exact_sum
 from jaxfit.numerics.floats import Array, epsilon, half_length, pin, truncate
 from jaxfit.numerics.sums import FEW_COLUMNS, Moments, moments, product, reduce_each, sum_each
@@ -88,6 +89,14 @@ class FloatSums:
         return assemble(
             form, frame.origin, local, errors, raw=raw, status=status, n_obs=sums.n_obs.astype(int), scale=scale, r2=r2
         )
+
+    def fitted(self, problem: Problem, frame: Shift, sums: Moments) -> Fitted:
+        """The regression that `finish` solves without a ridge, point by point."""
+        form, fit = problem.form, regress(sums, problem.form.intercept)
+        features = form.design.columns(problem.x_from(frame.origin))
+        residuals = self._response(problem, frame) - predict(fit.line, features)
+        noise = noise_level(form, residual_deviation(fit.rss, sums.n_obs - form.unknowns))
+        return Fitted(problem, features, residuals, problem.weights, fit.errors, noise, fit.rss)
 
     def _lines(self, form: Form, frame: Shift, correction: Line) -> tuple[Line, Line]:
         local = Line(correction.coef, frame.level + correction.intercept)

@@ -79,4 +79,6 @@ def _solve(method: Any, problem: Problem, solver: Callable) -> Estimate:
     )
     r2 = explained(*sum_each([(target - product(rows, slopes)) ** 2, target**2]))
     line = Line(slopes, mean_y - product(mean_x, slopes))
-    return basis.estimate(problem, line, Errors.unknown(slopes), scale=jnp.full_like(r2, np.nan), r2=r2, status=status)
+    nan = jnp.full_like(r2, np.nan)
+    estimate = basis.estimate(problem, line, Errors.unknown(slopes), scale=nan, r2=r2, status=status)
+    return estimate.with_extras(**dict.fromkeys(method.outputs(form), nan))
