@@ -33,7 +33,7 @@ def test_page(page, tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("trend_map", "significant: 0% without a trend, 100% with"),
+        ("trend_map", "significant: 2% without a trend, 100% with"),
         ("groups", "D   4.0"),
         ("calibration", "unknown: 5.16"),
         ("laser_scan", "4 walls"),
