@@ -310,3 +310,11 @@ def test_a_header_is_never_run(table, tmp_path, capsys, header):
         assert not main(["fit", file, *flags])
         lines = capsys.readouterr().out.splitlines()
         assert "42" not in lines and any(line.startswith(header) for line in lines)
+
+
+@pytest.mark.parametrize("cov", ["ar1", "hac"])
+def test_dates_inside_a_transform_still_give_the_order(rng, cov):
+    table = pd.DataFrame({"t": pd.date_range("2000", periods=90, freq="MS"), "y": rng.normal(size=90).cumsum()})
+    shuffled, method = table.sample(70, random_state=0), jf.LeastSquares(cov=cov)
+    plain, centred = (jf.fit(formula, method, data=shuffled) for formula in ("y ~ t", "y ~ center(t)"))
+    assert centred.slope_stderr == pytest.approx(plain.slope_stderr, rel=1e-9)

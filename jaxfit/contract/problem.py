@@ -15,7 +15,7 @@ from jaxfit.numerics.floats import Array, pin
 from jaxfit.numerics.sums import FEW_COLUMNS, count_of
 
 Fields: TypeAlias = dict[str, Array]
-"""Per-point arrays by name: x (..., n, d), y (..., n), and perhaps weights, sigma, x_low, y_low and a method's own."""
+"""Per-point arrays by name: x (..., n, d), y (..., n), and perhaps weights, sigma, x_low, y_low, dates and a method's."""
 
 NO_TICKS = (1.0, 1.0)
 
@@ -88,6 +88,13 @@ class Problem:
     @property
     def y(self) -> Array:
         return self.fields["y"]
+
+    @property
+    def dates(self) -> list[Array]:
+        """What puts the points in order of time, and perhaps what rounding left over of it. Empty if the rows do."""
+        if (column := self.form.design.date_column) is not None:
+            return [self.fields[name][:, column] for name in ("x", "x_low") if name in self.fields]
+        return [self.fields["dates"]] if "dates" in self.fields else []
 
     @property
     def present(self) -> Array:

@@ -26,11 +26,9 @@ def closing_gaps(present: Array) -> jax.Array:
 
 def order_in_time(problem: Problem) -> Array:
     """`closing_gaps` in the order of the dates, if x holds any. Otherwise `positions_by_rank`, in that of the rows."""
-    column = problem.form.design.date_column
-    if column is None:
+    if not (parts := lax.stop_gradient(problem.dates)):
         return positions_by_rank(problem.present)
     rows = closing_gaps(problem.present)
-    parts = [lax.stop_gradient(problem.fields[name][:, column]) for name in ("x", "x_low") if name in problem.fields]
     dates = [jnp.asarray(part).at[rows].get(mode="fill", fill_value=np.inf) for part in parts]
     steps = [jnp.diff(part) for part in dates]
     goes_back = (steps[0] < 0) | (steps[0] == 0) & (steps[-1] < 0)

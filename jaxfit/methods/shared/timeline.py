@@ -31,13 +31,11 @@ class Timeline(NamedTuple):
 
     @staticmethod
     def of(problem: Problem) -> "Timeline":
-        column = problem.form.design.date_column
-        if column is None:
+        if not problem.dates:
             return Timeline(None, None)
         problem = lax.stop_gradient(problem)
         order = order_in_time(problem)
-        parts = (problem.fields[name][:, column] for name in ("x", "x_low") if name in problem.fields)
-        high, *low = (jnp.diff(picked(part, order, np.nan), prepend=np.nan) for part in parts)
+        high, *low = (jnp.diff(picked(part, order, np.nan), prepend=np.nan) for part in problem.dates)
         distances = pin(high) + low[0] if low else high
         steps = distances / _step(jnp.where(distances > 0, distances, np.nan))
         lags = jnp.where(distances > 0, jnp.maximum(jnp.round(steps), 1), 0)
