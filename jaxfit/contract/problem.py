@@ -15,7 +15,7 @@ from jaxfit.numerics.floats import Array, pin
 from jaxfit.numerics.sums import FEW_COLUMNS, count_of
 
 Fields: TypeAlias = dict[str, Array]
-"""Per-point arrays by name: x (..., n, d), y (..., n), and perhaps weights, sigma, x_low, y_low, dates and a method's."""
+"""Per-point arrays by name: x (..., n, d), y (..., n), and perhaps weights, sigma, x_low, y_low, dates and others."""
 
 NO_TICKS = (1.0, 1.0)
 

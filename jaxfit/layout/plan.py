@@ -45,6 +45,8 @@ FEWEST_SCANNED = 2**16
 """Points in all windows together. Solving fewer one window at a time takes no longer, and compiles sooner."""
 SPANS_PER_PIECE = 3
 """A piece of a series reads the longest window before it again, so it is at least this many times as long."""
+POINTS_PER_SPAN_RETRIED = 256
+"""The most careful scan of spans costs as much, for each point, as solving this many points alone."""
 LENGTH_RATIO, WORTH_A_LENGTH = 4, 2**21
 """Windows this many times shorter get a batch of their own, if that saves so many points. Each batch compiles."""
 
@@ -449,7 +451,7 @@ class HostPlan(Plan):
         return self._span_scan(stage, padded(capacity, 2 if capacity <= at_once else 1.25), n, longest)
 
     def is_worth_rescanning(self, failed_points: int, capacity: int) -> bool:
-        return failed_points > POINTS_PER_WINDOW_RETRIED * capacity
+        return failed_points > POINTS_PER_SPAN_RETRIED * capacity
 
     def by_length(self, lengths: np.ndarray, longest: int) -> Iterator[tuple[int, np.ndarray]]:
         """Batches of windows: the length of each, and which of these are in it."""

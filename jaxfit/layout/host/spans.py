@@ -20,7 +20,7 @@ def solve_spans(job: Job, series: HostFields, spans: np.ndarray, longest: int) -
     lengths, stages = np.asarray(Spans.of(spans).length), job.stages(longest)
     results = Results(len(lengths), longest)
     scanned = job.plan.scanned_for_spans(stages, len(lengths), longest)
-    attempts = [*((stage, True) for stage in scanned), *((stage, False) for stage in stages)]
+    attempts = [*((stage, True) for stage in scanned), *((stage, False) for stage in stages[bool(scanned) :])]
     for (number, (stage, scans)), pending in escalate(enumerate(attempts), results):
         if scans:
             _scan(job, stage, number == 0, series, spans, results)
@@ -42,11 +42,15 @@ class _Windows(Datasets):
         self._series, self._lengths, self.count = series, lengths, len(lengths)
 
     def take(self, name: str, rows: Selection | int) -> np.ndarray:
-        lengths, places = self._lengths[rows][..., None], np.arange(self.n)
-        values = self._series[name].take(np.asarray(rows)[..., None] + 1 - lengths + places, axis=0, mode="clip")
+        lengths = self._lengths[rows]
+        starts, last = np.asarray(rows) + 1 - lengths, len(self._lengths) - self.n
+        # Whole views are copied at the speed of memory. Only those at the end of the series need an index per point.
+        values = np.array(self.own[name][np.minimum(starts, last)], copy=None if np.ndim(rows) else True)
+        late, places = starts > last, np.arange(self.n)
+        values[late] = self._series[name].take(starts[late][:, None] + places, axis=0, mode="clip")
         if name == "y":
             values = values.astype(storable(values, self.dtype), copy=False)
-            np.copyto(values, gap(values.dtype), where=places >= lengths)
+            np.copyto(values, gap(values.dtype), where=places >= lengths[..., None])
         return values
 
 
