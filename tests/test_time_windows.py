@@ -65,10 +65,24 @@ def test_across_pieces_and_after_a_spike(rng):
             assert f.slope[i] == pytest.approx(np.polyfit((dates[rows] - dates[i]) / DAY, y[rows], 1)[0], rel=1e-8)
 
 
-def test_exact_lines_take_the_careful_scan(rng):
-    dates, y = series(rng, 1500)
-    f = jf.fit(dates, np.where(np.isnan(y), np.nan, 3 * (dates - dates[0]).astype("m8[h]").astype(float)), window="30D")
-    assert f.ok.mean() > 0.95 and f.slope[f.ok] == pytest.approx(72, rel=1e-15)
+@pytest.mark.parametrize(("window", "traced"), [("100D", False), ("expanding", False), ("100D", True)])
+def test_nearly_exact_lines_take_the_careful_sums(rng, window, traced):
+    dates, noise = series(rng, 2500)
+    y = 1000 * (dates - dates[0]) / DAY + 1e-4 * noise
+    y[300:900] = np.nan
+
+    def fit(y):
+        return jf.fit(dates, y, window=window)
+
+    with jax.enable_x64(True):
+        f = jax.device_get(jax.jit(fit)(y)) if traced else fit(y)
+    rows = np.full((2500, 2500), False)
+    for i in range(2500):
+        rows[i, rows_of(dates, i, window)] = True
+    alone = jf.fit(dates, np.where(rows, y, np.nan))
+    assert_array_equal([f.status, f.n_obs], [alone.status, alone.n_obs])
+    assert_allclose(f.slope, alone.slope, rtol=1e-11)
+    assert_allclose(f.scale, alone.scale, rtol=1e-7)
 
 
 @pytest.mark.parametrize("window", ["5D", "expanding"])

@@ -45,8 +45,8 @@ FEWEST_SCANNED = 2**16
 """Points in all windows together. Solving fewer one window at a time takes no longer, and compiles sooner."""
 SPANS_PER_PIECE = 3
 """A piece of a series reads the longest window before it again, so it is at least this many times as long."""
-POINTS_PER_SPAN_RETRIED = 256
-"""The most careful scan of spans costs as much, for each point, as solving this many points alone."""
+SPAN_STRIDE = 128
+"""Careful sums cost as much to add as this many points do to sum."""
 LENGTH_RATIO, WORTH_A_LENGTH = 4, 2**21
 """Windows this many times shorter get a batch of their own, if that saves so many points. Each batch compiles."""
 
@@ -119,6 +119,11 @@ class SpanScan(NamedTuple):
     step: int
     tile: int | None
 
+    @property
+    def retried(self) -> int:
+        """So many windows cost about as much as the running sums that serve them."""
+        return padded(_pieces_in(self.capacity, SPAN_STRIDE), 2)
+
 
 @dataclass
 class Plan:
@@ -170,15 +175,21 @@ class Plan:
     def scans(self, stages: tuple[Stage, ...], n: int, window: int) -> bool:
         return all(stage.summary for stage in stages) and window >= SHORTEST_SCANNED and n >= 2 * window
 
-    def scanned_for_spans(self, stages: tuple[Stage, ...], n: int, longest: int) -> list[Stage]:
-        """A block's frame is one point there, which is too little for the stages in between."""
-        if all(stage.summary for stage in stages) and longest >= SHORTEST_SCANNED and n * longest >= FEWEST_SCANNED:
-            return [*stages[:-1][:1], stages[-1]]
-        return []
+    def scans_spans(self, stages: tuple[Stage, ...], n: int, longest: int) -> bool:
+        return stages[0].is_additive and longest >= SHORTEST_SCANNED and n * longest >= FEWEST_SCANNED
 
-    def _span_scan(self, stage: Stage, capacity: int, n: int, longest: int) -> SpanScan:
+    def rescans_spans(self, longest: int) -> bool:
+        """A window that is no longer than the two strides at its ends is solved sooner by itself."""
+        return longest > 2 * SPAN_STRIDE
+
+    def strides_at_once(self, stage: Stage) -> int:
+        return _power_of_two_in(
+            self.floats(stage.cost) // (stage.cost.floats(SPAN_STRIDE) + CAREFUL_SCAN * self.terms**2)
+        )
+
+    def _span_scan(self, capacity: int, n: int, longest: int) -> SpanScan:
         tile = math.isqrt(capacity - 1) + 1 if self.device.is_cpu else None
-        if self.device.is_cpu and self.terms == 1 and stage.is_additive and longest <= BLOCKS[self.dtype.itemsize]:
+        if self.device.is_cpu and self.terms == 1 and longest <= BLOCKS[self.dtype.itemsize]:
             tile = ONE_BY_ONE
         return SpanScan(capacity, n if n <= capacity else capacity - longest + 1, tile)
 
@@ -246,9 +257,7 @@ class TracedPlan(Plan):
 
     def span_scan(self, stage: Stage, n: int, longest: int) -> SpanScan:
         at_once = self._scanned_at_once(stage) // (1 if self.device.is_cpu else CAREFUL_SCAN)
-        return self._span_scan(
-            stage, min(max(at_once, SPANS_PER_PIECE * longest), n) if self.in_blocks else n, n, longest
-        )
+        return self._span_scan(min(max(at_once, SPANS_PER_PIECE * longest), n) if self.in_blocks else n, n, longest)
 
 
 MOST_THREADS = 16
@@ -448,10 +457,10 @@ class HostPlan(Plan):
     def span_scan(self, stage: Stage, n: int, longest: int) -> SpanScan:
         at_once = _power_of_two_in(self._scanned_at_once(stage))
         capacity = min(max(at_once, SPANS_PER_PIECE * longest), n)
-        return self._span_scan(stage, padded(capacity, 2 if capacity <= at_once else 1.25), n, longest)
+        return self._span_scan(padded(capacity, 2 if capacity <= at_once else 1.25), n, longest)
 
     def is_worth_rescanning(self, failed_points: int, capacity: int) -> bool:
-        return failed_points > POINTS_PER_SPAN_RETRIED * capacity
+        return failed_points > POINTS_PER_WINDOW_RETRIED * capacity
 
     def by_length(self, lengths: np.ndarray, longest: int) -> Iterator[tuple[int, np.ndarray]]:
         """Batches of windows: the length of each, and which of these are in it."""

@@ -9,10 +9,11 @@ import numpy as np
 from jax import lax
 
 from jaxfit.contract import Estimate
+from jaxfit.numerics.control import Tree
 from jaxfit.numerics.floats import Array
 
 
-def map_each(function: Callable[..., Estimate], *items: Any, size: int | None = None) -> Estimate:
+def map_each(function: Callable[..., Tree], *items: Any, size: int | None = None) -> Tree:
     """`vmap`, of `size` items at a time if that is given. Unlike `in_blocks`, it has a cheap derivative."""
     count = len(jax.tree.leaves(items)[0])
     if size is None or size >= count:

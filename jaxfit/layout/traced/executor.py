@@ -72,22 +72,11 @@ class Executor(NamedTuple):
 
     def retry(self, stage: Stage, datasets: Datasets, estimates: Estimate) -> Estimate:
         """Gathers the datasets that are still pending, and solves those alone."""
-        solver, count, pending = self.solver(stage), datasets.count, estimates.status == RETRY
+        solver, count = self.solver(stage), datasets.count
         if count == 1:
-            return only_if(pending[0], lambda one: one.map(solver.solve), datasets, estimates)
-        solve, size = _by_number(solver, datasets), self.plan.retry_block(stage, count, datasets.n)
-
-        def solve_pending(estimates: Estimate) -> Estimate:
-            chosen = jnp.flatnonzero(pending, size=count + -count % size, fill_value=count).reshape(-1, size)
-
-            def add_block(number: Array, estimates: Estimate) -> Estimate:
-                numbers = chosen[number]
-                solved = solve(jnp.where(numbers < count, numbers, numbers[0]))
-                return estimates.map(lambda whole, part: whole.at[numbers].set(part, mode="drop"), solved)
-
-            return lax.fori_loop(0, (pending.sum() + size - 1) // size, add_block, estimates)
-
-        return lax.cond(pending.any(), solve_pending, lambda same: same, estimates)
+            return only_if(estimates.status[0] == RETRY, lambda one: one.map(solver.solve), datasets, estimates)
+        solve = _by_number(solver, datasets)
+        return solve_pending(lambda: solve, self.plan.retry_block(stage, count, datasets.n), estimates)
 
     def last_resort(self, datasets: Datasets, estimates: Estimate) -> Estimate:
         """What a scan or a scatter leaves is so little that only the most careful stage is worth compiling."""
@@ -97,6 +86,24 @@ class Executor(NamedTuple):
 def _by_number(solver: Solver, datasets: Datasets) -> Callable[[Array], Estimate]:
     read = datasets.reader()
     return jax.vmap(lambda number: solver.solve(read(number)))
+
+
+def solve_pending(prepare: Callable[[], Callable[[Array], Estimate]], size: int, estimates: Estimate) -> Estimate:
+    """`size` datasets at a time. Only if any are pending, `prepare` gives the function that solves them by number."""
+    count, pending = len(estimates.status), estimates.status == RETRY
+
+    def solve_all(estimates: Estimate) -> Estimate:
+        solve = prepare()
+        chosen = jnp.flatnonzero(pending, size=count + -count % size, fill_value=count).reshape(-1, size)
+
+        def add_block(number: Array, estimates: Estimate) -> Estimate:
+            numbers = chosen[number]
+            solved = solve(jnp.where(numbers < count, numbers, numbers[0]))
+            return estimates.map(lambda whole, part: whole.at[numbers].set(part, mode="drop"), solved)
+
+        return lax.fori_loop(0, (pending.sum() + size - 1) // size, add_block, estimates)
+
+    return lax.cond(pending.any(), solve_all, lambda same: same, estimates)
 
 
 def all_again(most: int, solve: Callable[[Any], Estimate], inputs: Any, estimates: Estimate) -> Estimate:

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.contract import Estimate, Fields, Stage
+from jaxfit.contract import Estimate, Fields
 from jaxfit.layout.kernels.batch import in_blocks
-from jaxfit.layout.kernels.spans import scan_spans
+from jaxfit.layout.kernels.spans import scan_spans, span_solver
+from jaxfit.layout.plan import SPAN_STRIDE
 from jaxfit.layout.spans import Spans
-from jaxfit.layout.traced.executor import Executor, all_again
+from jaxfit.layout.traced.executor import Executor, solve_pending
 from jaxfit.layout.traced.windows import Windows, struck_out
 from jaxfit.numerics.control import take
 from jaxfit.numerics.floats import Array
@@ -33,31 +34,24 @@ class VaryingWindows(Windows):
 
 
 def solve_spans(executor: Executor, windows: VaryingWindows) -> Estimate:
-    plan, longest = executor.plan, windows.n
-    stages = plan.scanned_for_spans(executor.stages(longest), windows.count, longest)
-    if not stages:
-        return struck_out(
-            executor.solver(executor.stages(longest)[0]), longest, windows.complete, executor.dense(windows)
-        )
-    scan = plan.span_scan(stages[0], windows.count, longest)
+    plan, longest, stages = executor.plan, windows.n, executor.stages(windows.n)
+    first, last = executor.solver(stages[0]), executor.solver(stages[-1])
+    if not plan.scans_spans(stages, windows.count, longest):
+        return struck_out(first, longest, windows.complete, executor.dense(windows))
+    scan = plan.span_scan(first.stage, windows.count, longest)
 
     def solve_from(start: Array) -> Estimate:
-        first = jnp.maximum(start + scan.step - scan.capacity, 0)
+        begin = jnp.maximum(start + scan.step - scan.capacity, 0)
         piece = jax.tree.map(
-            lambda v: lax.dynamic_slice_in_dim(v, first, scan.capacity), (windows.series, windows.spans)
+            lambda v: lax.dynamic_slice_in_dim(v, begin, scan.capacity), (windows.series, windows.spans)
         )
-        complete = lax.dynamic_slice_in_dim(windows.complete, start, scan.step)
+        estimates = scan_spans(first, scan.tile, *piece)
+        estimates = estimates.map(lambda values: lax.dynamic_slice_in_dim(values, start - begin, scan.step))
+        return struck_out(first, longest, lax.dynamic_slice_in_dim(windows.complete, start, scan.step), estimates)
 
-        def scanned(stage: Stage, piece: tuple[Fields, Spans]) -> Estimate:
-            estimates = scan_spans(executor.solver(stage), scan.tile, *piece)
-            estimates = estimates.map(lambda values: lax.dynamic_slice_in_dim(values, start - first, scan.step))
-            return struck_out(executor.solver(stage), longest, complete, estimates)
-
-        estimates = scanned(stages[0], piece)
-        for stage in plan.rescans(tuple(stages), longest):
-            estimates = all_again(
-                plan.most_windows_alone(scan.step, longest), partial(scanned, stage), piece, estimates
-            )
-        return estimates
-
-    return executor.last_resort(windows, in_blocks(solve_from, executor.room(stages[0], windows), scan.step))
+    estimates = in_blocks(solve_from, executor.room(first.stage, windows), scan.step)
+    if plan.rescans_spans(longest):
+        at_once = min(plan.strides_at_once(last.stage), scan.retried)
+        prepare = partial(span_solver, last, SPAN_STRIDE, at_once, windows.series, windows.spans)
+        estimates = solve_pending(prepare, at_once, estimates)
+    return executor.last_resort(windows, estimates)
