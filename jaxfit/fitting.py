@@ -15,6 +15,7 @@ from jaxfit.fitted import Fit, Kept, in_place_of_samples, own_copy
 from jaxfit.fitted.minimum import check_min_points, with_min_points
 from jaxfit.forking import refuse_if_forked
 from jaxfit.inputs import formulas, tables, times
+from jaxfit.inputs.clock import clock_of, with_dates
 from jaxfit.inputs.columns import could_be_names, own_labels
 from jaxfit.inputs.context import Context, Dimensions, Formula, RowIndex
 from jaxfit.inputs.marks import marked, units_of
@@ -110,8 +111,10 @@ def fit(
     solve = layout.solve if formula is None or formula.is_line else layout.solve_determined
     read, like = prepare(settings=(solver, key)), y if data is None else data
     inputs.check_per(read, per)
+    read = with_dates(read, clock_of(read, per, like) if method.counts_steps else read.clock)
     grouping, rolling = None, None if window is None else inputs.read_window(window, read, per, like)
     if groups is not None:
+        formulas.require_no_lags(formula)
         tables.check_same_order([data, y, groups])
         if read.lookup.table is None and could_be_names(groups):
             read = read._replace(lookup=read.lookup._replace(table=own_labels(y)))

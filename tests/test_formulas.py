@@ -318,3 +318,30 @@ def test_dates_inside_a_transform_still_give_the_order(rng, cov):
     shuffled, method = table.sample(70, random_state=0), jf.LeastSquares(cov=cov)
     plain, centred = (jf.fit(formula, method, data=shuffled) for formula in ("y ~ t", "y ~ center(t)"))
     assert centred.slope_stderr == pytest.approx(plain.slope_stderr, rel=1e-9)
+
+
+def test_lags_do_not_cross_groups():
+    table = pd.DataFrame({"x": np.arange(8.0) ** 2, "y": np.arange(8.0), "firm": list("aaaabbbb")})
+    with pytest.raises(ValueError, match="cannot read other rows"):
+        jf.fit("y ~ lag(x)", data=table, groups="firm")
+
+
+def test_an_instant_keeps_its_prediction_in_another_zone(rng):
+    table = pd.DataFrame({"t": pd.date_range("2000", periods=48, freq="MS", tz="Asia/Tokyo"), "y": rng.normal(size=48)})
+    f = jf.fit("y ~ C(t.dt.quarter)", data=table)
+    expected = table.groupby(table["t"].dt.quarter)["y"].transform("mean")
+    assert f.predict(table.assign(t=table["t"].dt.tz_convert("UTC"))).tolist() == pytest.approx(expected.tolist())
+
+
+def test_one_of_several_responses_and_a_term_as_it_was_typed(rng):
+    table = pd.DataFrame(rng.normal(size=(30, 3)), columns=["a", "b", "x"])
+    both, alone = (jf.fit(f"{y} ~ harmonics(x,1,3)", data=table) for y in ("a + b", "b"))
+    assert both["b"].residuals(data=table).tolist() == pytest.approx(alone.residuals(data=table).tolist())
+    assert both.residuals(data=table)["b"].tolist() == pytest.approx(alone.residuals(data=table).tolist())
+    assert both["b"].test("harmonics(x,1,3)") == pytest.approx(alone.test(alone.terms))
+
+
+def test_the_command_takes_one_response(tmp_path, capsys):
+    (tmp_path / "a.csv").write_text("a,b,x\n1,2,3\n2,1,4\n4,4,7\n")
+    assert main(["fit", str(tmp_path / "a.csv"), "--formula", "a + b ~ x"]) == 1
+    assert "one response at a time" in capsys.readouterr().err

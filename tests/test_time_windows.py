@@ -152,6 +152,7 @@ def test_dates_among_features_or_in_the_index(rng):
     table = pd.DataFrame({"t": dates, "x": rng.normal(size=60), "y": y}, pd.DatetimeIndex(dates, tz="UTC"))
     counts = table["y"].rolling("2D").count()
     assert_array_equal(jf.fit(["x", "t"], "y", data=table.reset_index(drop=True), window="2D").n_obs, counts)
+    assert_array_equal(jf.fit("x", "y", data=table.reset_index(drop=True), window="2D").n_obs, counts)
     beta = jf.fit("x", "y", data=table.dropna(), window="2D")
     peer = table.dropna().rolling("2D")
     assert_allclose(beta.slope, peer["y"].cov(table.dropna()["x"]) / peer["x"].var(), rtol=1e-8)

@@ -217,3 +217,12 @@ def test_pvalues_lie_between_zero_and_one(wrong):
     with pytest.raises(ValueError, match="between 0 and 1"):
         jf.adjust_pvalues([0.1, wrong])
     assert_array_equal(jax.jit(jf.adjust_pvalues)(jnp.array([0.1, wrong])), [np.nan, np.nan])
+
+
+@pytest.mark.parametrize("method", [jf.LeastSquares(cov="ar1"), jf.TheilSen(period=12)], ids=["ar1", "period"])
+def test_the_dates_of_an_index_give_the_steps(rng, method):
+    x, y = rng.normal(size=(2, 96)).cumsum(axis=1)
+    y[rng.random(96) < 0.2] = np.nan
+    table = pd.DataFrame({"x": x, "y": y}, pd.period_range("2000-01", periods=96, freq="M"))
+    f = jf.fit("x", "y", method, data=table.dropna().sort_values("x"))
+    assert f.conf_int()[1] == pytest.approx(jf.fit(x, y, method).conf_int()[1], rel=1e-9)

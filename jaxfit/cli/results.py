@@ -41,6 +41,7 @@ def as_json(fit: "Fit", table: Table, by_window: bool, level: float) -> str:
         if values is not None:
             values = np.asarray(values) if fit.shape else np.asarray(values)[None]
             columns[name] = np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist()
+    columns["terms"] = [fit.terms] * len(columns["coef"])
     columns["status"] = [jf.Status(code).name for code in np.ravel(fit.status)]
     records = (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
     return "[" + ",\n ".join(json.dumps(record, allow_nan=False) for record in records) + "]\n"

@@ -63,6 +63,11 @@ class Method:
         """Whether the method holds a user's functions, which must be `traced` before each fit."""
         return False
 
+    @property
+    def counts_steps(self) -> bool:
+        """Whether it asks how many steps in time lie between points. The dates of an index then say so."""
+        return False
+
     def traced(self, form: Form, lengths: Collection[int], dtype: np.dtype) -> "Method":
         """This method with those functions as what they do now, to datasets of these lengths."""
         return self

@@ -102,6 +102,8 @@ class Encoding(ByValue):
     """Those of each categorical factor."""
     transforms: dict[str, dict]
     """The state of each call such as `center(x)`."""
+    zones: dict[str, str]
+    """The time zone of each variable that had one."""
 
 
 @dataclass(frozen=True, eq=False)

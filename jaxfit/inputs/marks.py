@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxfit.inputs import tables
 from jaxfit.inputs.calendar import as_dates
+from jaxfit.inputs.clock import holds_dates
 from jaxfit.inputs.columns import Columns
 from jaxfit.inputs.containers import is_labelled
 from jaxfit.inputs.context import COLUMNS, Context, Marks
@@ -53,8 +54,8 @@ def _dates_of_rows(context: Context, read: Input) -> Marks | None:
         dated = {read.x_names[place]: in_x[read.x_names[place]]}
     else:
         names = [] if table is None else [name for name in tables.names_of(table) if name not in read.y_names]
-        dated = {name: one for name, one in in_x.items() if _holds_dates(one)}
-        dated = dated or {str(name): table[name] for name in names if _holds_dates(table[name])}
+        dated = {name: one for name, one in in_x.items() if holds_dates(one)}
+        dated = dated or {str(name): table[name] for name in names if holds_dates(table[name])}
     if len(dated) != 1:
         return None
     ((name, column),) = dated.items()
@@ -66,13 +67,6 @@ def _dates_of_rows(context: Context, read: Input) -> Marks | None:
     if any(level.values.dtype.kind == "M" and np.array_equal(level.values, dates, equal_nan=True) for level in levels):
         return None
     return Marks(read.axis, name, dates.flatten(), label_type(column, context.library))
-
-
-def _holds_dates(column: Any) -> bool:
-    """By its type alone."""
-    if kind := label_type(column, tables.library_of(column)):
-        return kind[0] in ("Date", "Datetime")
-    return isinstance(column, np.ndarray) and column.dtype.kind == "M"
 
 
 def units_of(columns: Columns, fitted: tuple[str, ...]) -> tuple[str, ...]:

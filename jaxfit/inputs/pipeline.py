@@ -80,8 +80,6 @@ def prepare(
     if formula is not None and variables is not None:
         x, formula = formulas.encode(formula, variables, per, axis, _absent(values, axis))
         named["x"], values = x, {"x": _with_batch_axes(x, len(y_shape), axis)} | values
-        if x.clock is not None and times.are_dates(x.clock.time) and not any(map(times.are_dates, x.times)):
-            values["dates"] = _since_the_first(x.clock)  # as in center(t), they are no column, but still give the order
     _check_times(values)
     flat_x = shapes.check_x(values["x"].array.shape, y_shape, axis)
     precision = precision_of([one.array for one in values.values()], settings)
@@ -106,11 +104,6 @@ def prepare(
         x.clock,
         formula,
     )
-
-
-def _since_the_first(clock: Values) -> Values:
-    ticks = np.asarray(clock.array)
-    return Values((ticks - np.fmin.reduce(ticks, axis=None)) / np.timedelta64(1, "s") / clock.ticks)
 
 
 def _absent(values: dict[str, Values], axis: int) -> Array:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfit.inputs import tables, times
+from jaxfit.inputs import times
+from jaxfit.inputs.clock import clock_of, only_dates_of, points_last
 from jaxfit.inputs.pipeline import Input
-from jaxfit.inputs.values import Values, as_values
 
 EXPANDING = "expanding"
 SECONDS = {
@@ -42,15 +42,16 @@ def read_window(given: Any, read: Input, per: str, like: Any) -> Window:
     if isinstance(given, str) and given == EXPANDING:
         return Window(EXPANDING)
     seconds = _seconds(given)
-    clock = _clock(read, per, like)
+    clock = clock_of(read, per, like) or only_dates_of(read.lookup.table, per)
+    if clock is None:
+        raise ValueError(
+            "A window of time needs dates or durations: in x, as the index of the data, or as the only column of dates "
+            "in a table passed as data. For plain numbers, give the window as a number of points"
+        )
     ticks_per_second = Fraction(clock.ticks / times.seconds_per(per, clock.time))
     # Ticks are whole, so (t - 1.5, t] holds the same ones as (t - 2, t].
     width = min(math.ceil(seconds * _nearest_power(ticks_per_second)), MOST_TICKS)
-    ticks, rank = np.asarray(clock.array), len(read.data.batch)
-    if ticks.ndim > rank + 1:  # an array of dates with an axis of features
-        ticks = ticks[..., 0]
-    ticks = ticks.reshape((1,) * rank + (-1,)) if ticks.ndim == 1 else np.moveaxis(ticks, read.axis, -1)
-    return Window(_in_words(seconds), ticks, width)
+    return Window(_in_words(seconds), points_last(clock, read), width)
 
 
 def _nearest_power(ticks_per_second: Fraction) -> Fraction:
@@ -82,18 +83,3 @@ def _in_words(seconds: Fraction) -> str:
     unit = next((unit for unit in ("day", "hour", "minute") if seconds % SECONDS[unit] == 0), "second")
     count = seconds / SECONDS[unit]
     return f"{float(count):,.12g} {unit}{'s' * (count != 1)}"
-
-
-def _clock(read: Input, per: str, like: Any) -> Values:
-    """The times in x; else those of the pandas index, or of xarray's coordinate along the points."""
-    if read.clock is not None:
-        return read.clock
-    index, alignment = tables.index_of(like), read.lookup.alignment
-    if alignment is not None and alignment.sample in alignment.coords:
-        index = alignment.coords[alignment.sample]
-    if index is not None and (index.dtype.kind in "mM" or hasattr(np.asarray(index[:1]).flat[0], "calendar")):
-        return as_values("the index", index, per)
-    raise ValueError(
-        "A window of time needs dates or durations in x, or as the index of the data. For plain numbers, give the "
-        "window as a number of points"
-    )

@@ -67,6 +67,10 @@ class LeastSquares(Method):
         settings = {} if self.lags is None else {"lags": self.lags}
         return COVARIANCES[self.cov](**settings)
 
+    @property
+    def counts_steps(self) -> bool:
+        return self.cov == "ar1"
+
     def outputs(self, form: Form) -> dict[str, Output]:
         return COVARIANCES[self.cov].outputs
 

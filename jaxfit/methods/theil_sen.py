@@ -67,6 +67,10 @@ class TheilSen(Method):
     def fits_a_mean(self) -> bool:
         return False
 
+    @property
+    def counts_steps(self) -> bool:
+        return self.period is not None or self.cov == "ar1"
+
     def stages(self, form: Form, n: int) -> tuple[Stage, ...]:
         if form.terms > 1 or not form.intercept:
             raise ValueError("TheilSen fits a straight line in one x, with an intercept. For other models use MM")

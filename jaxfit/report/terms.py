@@ -30,8 +30,10 @@ def positions_of(context: Context, wanted: Any) -> list[int]:
         raise ValueError(f"Name one term or a list of them, from {list(known.values())}; got {wanted!r}")
     positions: set[int] = set()
     for name in names:
-        whole = re.compile(":".join(re.escape(factor) + LEVEL for factor in name.split(":")))
-        found = [j for j, term in known.items() if term == name] or [j for j in known if whole.fullmatch(known[j])]
+        # A formula's terms are spaced in formulaic's way, whatever was typed.
+        whole = re.compile(":".join(re.escape(factor) + LEVEL for factor in name.replace(" ", "").split(":")))
+        found = [j for j, term in known.items() if term == name]
+        found = found or [j for j, term in known.items() if whole.fullmatch(term.replace(" ", ""))]
         if not found:
             raise ColumnError(f"There is no term {name!r}. The terms are {list(known.values())}")
         positions.update(found)

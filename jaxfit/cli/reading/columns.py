@@ -49,6 +49,8 @@ def _of_formula(text: str, names: Sequence[str], free: Sequence[int]) -> tuple[l
     formula = formulas.parse(text, known, [known[index] for index in free])
     if not formula.responses or not formula.variables:
         raise ValueError(f"The formula {text!r} needs a column on each side. {_listing(names)}")
+    if len(formulas.response_name(formula)) > 1:
+        raise ValueError(f"The command fits one response at a time, but {text!r} has several")
     for name in (*formula.responses, *formula.variables):
         if name not in known:
             raise ValueError(f"A formula names columns exactly: write `{known[_find(name, names)]}` for {name!r}")

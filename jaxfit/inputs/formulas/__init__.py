@@ -3,6 +3,14 @@
 Only `reading` can be imported without formulaic and pandas.
 """
 
-from jaxfit.inputs.formulas.reading import arguments, encode, means_the_response, parse, response, response_name
+from jaxfit.inputs.formulas.reading import (
+    arguments,
+    encode,
+    means_the_response,
+    parse,
+    require_no_lags,
+    response,
+    response_name,
+)
 
-__all__ = ["arguments", "encode", "means_the_response", "parse", "response", "response_name"]
+__all__ = ["arguments", "encode", "means_the_response", "parse", "require_no_lags", "response", "response_name"]

@@ -14,7 +14,7 @@ from formulaic.utils.stateful_transforms import stateful_eval
 from jaxfit.inputs.context import Encoding
 from jaxfit.inputs.formulas import transforms
 from jaxfit.inputs.formulas.parsing import Side
-from jaxfit.inputs.formulas.variables import Numbers, categories, kind_of
+from jaxfit.inputs.formulas.variables import Numbers, Zoned, categories, kind_of
 from jaxfit.status import FitError, Status
 
 MOST_LEVELS_SHOWN = 10
@@ -47,7 +47,8 @@ def materialize(side: Side, variables: dict[str, pd.Series], absent: np.ndarray,
         raise ValueError(str(error)) from error.__cause__
     columns: list[tuple[str, _Product]] = matrix.__wrapped__
     names, kinds = tuple(name for name, _ in columns), {name: kind_of(one) for name, one in variables.items()}
-    encoding = Encoding(kinds, names, materializer.levels, matrix.model_spec.transform_state)
+    zones = {name: one.zone for name, one in variables.items() if isinstance(one, Zoned)}
+    encoding = Encoding(kinds, names, materializer.levels, matrix.model_spec.transform_state, zones)
     if fitted is not None and (names, set(encoding.transforms)) != (fitted.columns, set(fitted.transforms)):
         raise ValueError(f"The formula encodes these points as {names}, unlike those of the fit, {fitted.columns}")
 

@@ -1,5 +1,6 @@
 """From a formula and a table to the x and y of a fit."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -59,9 +60,20 @@ def arguments(text: str, data: Any, named: Sequence[Any], per: str) -> tuple[For
     return formula, {"x": formula.variables[0] if is_line else list(formula.variables), "y": y}, table
 
 
+def require_no_lags(formula: Formula | None) -> None:
+    """A formula is encoded once for all rows, so a group's first row would take its lag from another group."""
+    if formula is not None and re.search(r"\b(lag|shift|diff|pct_change|cumsum|rolling)\s*\(", formula.text):
+        raise ValueError(
+            "With groups, a formula cannot read other rows, as they may be another group's. Add the column to the "
+            "table first, as with table.groupby(groups)[name].shift()"
+        )
+
+
 def means_the_response(y: Any, formula: Formula | None) -> bool:
     """Whether y, as given after the fit, stands for the left side: it is omitted, or names that side's only column."""
-    return formula is not None and (y is None or (isinstance(y, str) and (y,) == formula.responses))
+    if formula is None or len(_sides(formula.text, formula.dot)[0].terms) > 1:  # those are just columns
+        return False
+    return y is None or (isinstance(y, str) and (y,) == formula.responses)
 
 
 def response_name(formula: Formula) -> tuple[str, ...]:
@@ -136,6 +148,8 @@ def _matrix(
     for name, column in zip(names, columns, strict=True):
         kind = None if fitted is None else fitted.kinds[name]
         read[name] = variables.read(name, variables.flattened(name, column, shape or (1,), axis), per, kind)
+        if fitted is not None and name in fitted.zones and isinstance(read[name], variables.Zoned):
+            read[name].zone = fitted.zones[name]  # the same instant must fall in the same month
         found = variables.kind_of(read[name])
         # A number can stand for a duration, in `per`.
         if kind not in (None, CATEGORIES, found) and (found or times.are_dates(kind)) and read[name].notna().any():
