@@ -82,7 +82,7 @@ def test_a_line_search_is_not_unrolled(rng, optimizer):
 def test_short_eliminations_have_no_loop(rng, steps):
     matrix = np.cov(rng.normal(size=(12, 50)))
     plain, unrolled = (traced(tuning, lambda m: eliminate(m, steps), matrix) for tuning in (Tuning(), ACCELERATOR))
-    assert (loops(plain), loops(unrolled)) == (1, steps > 10)
+    assert (loops(plain), loops(unrolled)) == (steps > 1, steps > 10)
     assert_allclose(unrolled.lower().compile()(matrix), plain.lower().compile()(matrix), atol=1e-14)
 
 

@@ -36,7 +36,9 @@ def require_room_for_results(data: Data, method: Method, count: int, n: int) -> 
     has_errors = method.stages(data.form, n)[0].gives_errors
     words = "coefficients and errors" if has_errors else "coefficients"
     parts[words] = _curve_bytes(terms, root_columns(terms, has_errors), data.dtype)
-    purpose = f"The {max(parts, key=parts.__getitem__)} of {count:,} fit{'s' * (count > 1)}"
+    largest, *others = sorted(parts, key=parts.__getitem__, reverse=True)
+    large = [largest, *(name for name in others if name != words and count * parts[name] > SURELY_FITS)]
+    purpose = f"The {' and '.join(large)} of {count:,} fit{'s' * (count > 1)}"
     require(count * sum(parts.values()), purpose, "Fit fewer datasets at a time")
 
 
