@@ -70,7 +70,7 @@ def numbers(f):
 
 def test_windows_of_time_in_float32_are_those_of_the_host(either, rng):
     n = 35_000
-    dates = np.datetime64("2020-01-01", "s") + np.cumsum(rng.integers(1, 7200, n))
+    dates = np.datetime64("2020-01-01", "s") + np.cumsum(rng.integers(1, 7200, n)).astype("m8[s]")
     y = (np.arange(n) / 20 + rng.normal(size=n)).astype(np.float32)
     f = jax.jit(lambda y: jf.fit(dates, y, window="10D"))(y)
     assert_allclose(numbers(f)[:, 9:], numbers(jf.fit(dates, y, window="10D"))[:, 9:], rtol=2e-3)

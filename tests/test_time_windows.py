@@ -68,7 +68,7 @@ def test_across_pieces_and_after_a_spike(rng):
 @pytest.mark.parametrize(("window", "traced"), [("100D", False), ("expanding", False), ("100D", True)])
 def test_nearly_exact_lines_take_the_careful_sums(rng, window, traced):
     dates, noise = series(rng, 2500)
-    y = 1000 * (dates - dates[0]) / DAY + 1e-4 * noise
+    y = (dates - dates[0]) / DAY * 1000 + 1e-4 * noise
     y[300:900] = np.nan
 
     def fit(y):
@@ -107,7 +107,7 @@ def test_each_series_has_its_own_dates_some_missing(rng):
     dates, y = map(np.array, zip(*(series(rng, 60) for _ in range(30)), strict=True))
     dates += np.arange(-15, 15)[:, None] * np.timedelta64(4000, "D")
     dates[:, -1] += np.timedelta64(9000, "D")  # end to end, these series would overflow
-    dates[:, [0, 1, 30]], y[:, [0, 1, 30]] = np.datetime64("NaT"), np.nan
+    dates[:, [0, 1, 30]], y[:, [0, 1, 30]] = np.datetime64("NaT", "ns"), np.nan
     f = jf.fit(dates.T, y.T, window="2D", axis=0)
     known = ~np.isnat(dates[0])
     expected = [slopes(own[known], values[known], "2D") for own, values in zip(dates, y, strict=True)]
@@ -132,7 +132,9 @@ def test_other_methods(rng, method):
 
 
 def test_windows_of_very_different_lengths(rng):
-    dates = np.datetime64("2020-01-01", "s") + np.cumsum(np.r_[np.ones(600, int), np.full(5000, 20_000)])
+    dates = np.datetime64("2020-01-01", "s") + np.cumsum(np.r_[np.ones(600, int), np.full(5000, 20_000)]).astype(
+        "m8[s]"
+    )
     y = rng.normal(size=5600)
     f = jf.fit(dates, y, jf.LeastSquares(cov="hc3"), window="1D")
     assert_allclose(f.slope, slopes(dates, y, "1D"), rtol=1e-8)
@@ -177,7 +179,7 @@ def test_spellings(window):
 
 
 def test_nanoseconds_decide_the_edge():
-    dates = np.datetime64("2020-01-01", "ns") + np.array([0, 1, 86_400 * 10**9])
+    dates = np.datetime64("2020-01-01", "ns") + np.array([0, 1, 86_400 * 10**9], "m8[ns]")
     assert jf.fit(dates, [1, 2, 4], window="1D", per="year").n_obs[-1] == 2
 
 

@@ -22,7 +22,7 @@ from jaxfit.sklearn import Regressor
 AR1 = jf.LeastSquares(cov="ar1")
 N = 360
 STEPS = np.arange(N, dtype=float)
-MONTHS = np.datetime64("1990-01") + np.arange(N)
+MONTHS = np.datetime64("1990-01") + np.arange(N).astype("m8[M]")
 
 
 def red_noise(r, *shape, seed=0):
