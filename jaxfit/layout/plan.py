@@ -248,15 +248,18 @@ class TracedPlan(Plan):
     def scans(self, stages: tuple[Stage, ...], n: int, window: int) -> bool:
         return super().scans(stages, n, window) and n * window >= FEWEST_SCANNED
 
-    def scan(self, stages: tuple[Stage, ...], n: int, window: int) -> Scan:
+    def _scanned_at_once(self, stage: Stage) -> int:
         """All stages must fit in memory, but only the first in a cache."""
-        at_once = self._scanned_at_once(stages[0]) // (1 if self.device.is_cpu else CAREFUL_SCAN)
+        return super()._scanned_at_once(stage) // (1 if self.device.is_cpu else CAREFUL_SCAN)
+
+    def scan(self, stages: tuple[Stage, ...], n: int, window: int) -> Scan:
+        at_once = self._scanned_at_once(stages[0])
         blocks = _pieces_in(n, window)
         most = max(at_once // window, 1) if self.in_blocks else blocks
         return self._scan(_pieces_in(blocks, _pieces_in(blocks, most)), window)
 
     def span_scan(self, stage: Stage, n: int, longest: int) -> SpanScan:
-        at_once = self._scanned_at_once(stage) // (1 if self.device.is_cpu else CAREFUL_SCAN)
+        at_once = self._scanned_at_once(stage)
         return self._span_scan(min(max(at_once, SPANS_PER_PIECE * longest), n) if self.in_blocks else n, n, longest)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxfit.contract import NO_TICKS, Data, Design, Errors, Estimate, Fields, Grouping, Method, Output
 from jaxfit.layout.grouping import buckets, group_sizes, places_in_group, rows_by_group
+from jaxfit.layout.host.loading import gap
 from jaxfit.layout.lazy import solve_lazy
 from jaxfit.layout.solving import solve
 from jaxfit.layout.spans import SPANS, Spans
@@ -141,7 +142,7 @@ def _gathered(fields: Fields, data: Data, series: np.ndarray, rows: np.ndarray) 
         for name, values in fields.items()
     }
     y = points["y"]
-    points["y"] = np.where(rows < 0, np.array("NaT", y.dtype) if y.dtype.kind == "m" else np.nan, y)
+    points["y"] = np.where(rows < 0, gap(y.dtype), y)
     return points
 
 
